@@ -1,11 +1,13 @@
 """One view of a model call, whichever API carried it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-Json = Any
+from . import sse, urls
+from .loose import Json as Json
+from .loose import Object, array, at, obj, parsed, string
 
 Earlier = Callable[[str], tuple[Json, Json] | None]
 """Given the id of a reply, the request and reply bodies of that call, if they are known."""
@@ -56,34 +58,43 @@ class Api(ABC):
     """
 
     name: str
+    _endpoint: re.Pattern[str]
 
     @abstractmethod
+    def recognises(self, body: str) -> bool:
+        """Whether a request body has the keys of a model call, judged without parsing it."""
+
     def endpoint(self, url: str) -> str | None:
         """The part of `url` that follows the server's base URL, or None if it is not this API's."""
+        match = self._endpoint.search(urls.path(url))
+        return match[0] if match else None
 
-    @abstractmethod
     def rebase(self, url: str, base: str) -> str:
         """The same call on another server, whose base URL may be given with or without its version."""
+        return urls.rebase(url, self.endpoint(url) or "", base)
 
-    @abstractmethod
     def model(self, url: str, request: Json) -> str:
         """The model that was asked for."""
+        return string(request, "model") or urls.model(url)
 
-    @abstractmethod
     def with_model(self, url: str, request: Json, model: str) -> tuple[str, Json]:
         """The URL and request that ask another model the same."""
+        only_in_url = urls.model(url) and "model" not in obj(request)
+        return urls.with_model(url, model), request if only_in_url else {**obj(request), "model": model}
 
-    @abstractmethod
     def with_seed(self, request: Json, sample: int) -> Json:
         """The request with its seed, if it has one, changed to a different one for each sample."""
+        seed = at(request, "seed")
+        return {**request, "seed": (seed + 1 + sample) % 2**31} if type(seed) is int else request
 
     @abstractmethod
     def messages(self, request: Json) -> list[Message]:
         """The conversation, system prompt first."""
 
-    @abstractmethod
     def with_note(self, request: Json, text: str) -> Json:
         """The request with one more user message at the end of the conversation."""
+        note = {"role": "user", "content": text}
+        return {**obj(request), "messages": [*array(at(request, "messages")), note]}
 
     @abstractmethod
     def tools(self, request: Json) -> dict[str, Json]:
@@ -93,13 +104,21 @@ class Api(ABC):
     def writes(self, request: Json) -> list[str]:
         """Names for what the provider could change in the world when it answers this request."""
 
-    @abstractmethod
     def detach(self, request: Json, earlier: Earlier) -> Json:
         """The request with the history that it leaves on the server written out, where it is known."""
+        return request
 
-    @abstractmethod
     def assemble(self, body: str) -> Json:
         """A response body, streamed or not, whole or cut short, in the API's unstreamed form."""
+        whole = parsed(body.removeprefix("\ufeff"))
+        if not isinstance(whole, str):
+            return whole
+        events = list(sse.events(body))
+        return self._fold(events) if events else body
+
+    @abstractmethod
+    def _fold(self, events: list[Object]) -> Object:
+        """The response that the events of a stream add up to. It may reuse and change them."""
 
     @abstractmethod
     def reply(self, response: Json) -> Reply:
@@ -109,9 +128,9 @@ class Api(ABC):
     def with_text(self, response: Json, text: str) -> Json:
         """A finished response that says `text` and calls no tool, even if `response` is an error."""
 
-    @abstractmethod
     def is_streamed(self, url: str, request: Json) -> bool:
         """Whether the request asks for server-sent events."""
+        return at(request, "stream") is True
 
     @abstractmethod
     def stream(self, response: Json) -> list[str]:

@@ -1,0 +1,102 @@
+"""Conventions that several APIs share."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+
+from .loose import Json, Object, array, as_text, at, integer, parsed, string
+from .neutral import Earlier, Usage
+
+_MARKERS = {"image_url": "image", "computer_screenshot": "image", "document": "file"}
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def key(name: str, opening: str = "") -> re.Pattern[str]:
+    """Finds a key in JSON text. It cannot match inside a string, where the quotes would be escaped."""
+    return re.compile(rf'"(?:{name})"\s*:\s*{opening}')
+
+
+def role_of(message: Json) -> str:
+    role = string(message, "role")
+    role = {"developer": "system", "function": "tool", "model": "assistant"}.get(role, role)
+    return role if role in ("system", "assistant", "tool") else "user"
+
+
+def joined(texts: Iterable[str], role: str = "user") -> str:
+    # A model's text is split in mid-sentence, around citations. A program's parts are separate passages.
+    return ("" if role == "assistant" else "\n").join(filter(None, texts))
+
+
+def text_of(content: Json, role: str = "user") -> str:
+    """Content given as a string or as typed parts, with a marker for each part that is not text."""
+    return joined(map(_part_text, content if isinstance(content, list) else [content]), role)
+
+
+def _part_text(part: Json) -> str:
+    kind = string(part, "type")
+    if part is None or kind in _THINKING:
+        return ""
+    for field in ("text", "refusal"):
+        if isinstance(at(part, field), str):
+            return string(part, field)
+    return f"[{_MARKERS.get(kind, kind.removeprefix('input_'))}]" if kind else as_text(part)
+
+
+def arguments_of(value: Json) -> Json:
+    """Arguments that travel as JSON text. A call that takes none may leave them out."""
+    if value is None or value == "":
+        return {}
+    return parsed(value) if isinstance(value, str) else value
+
+
+def usage_of(usage: Json, inputs: Iterable[str], outputs: Iterable[str]) -> Usage | None:
+    if not isinstance(usage, dict) or not usage:
+        return None
+    return Usage(sum(integer(usage, name) for name in inputs), sum(integer(usage, name) for name in outputs))
+
+
+def error_in(response: Json) -> Json:
+    """The error that a body or event reports, or None."""
+    if isinstance(response, list) and len(response) == 1:
+        response = response[0]  # Google wraps errors in a list, on its OpenAI-compatible routes too.
+    if error := at(response, "error") or at(response, "detail"):
+        return error
+    if "error" in (at(response, "type"), at(response, "object")) or string(response, "message"):
+        return {"code": at(response, "code"), "message": string(response, "message") or "error"}
+    return None
+
+
+def error_text(response: Json) -> str | None:
+    error = error_in(response)
+    return None if error is None else string(error, "message") or as_text(error)
+
+
+def made_up_id(prefix: str, response: Json, text: str) -> str:
+    """The same in every process, so that a fork's later requests match when it is replayed."""
+    return prefix + hashlib.sha256(ascii((response, text)).encode()).hexdigest()[:32]
+
+
+def mcp_name(label: str) -> str:
+    return "mcp:" + (re.sub(r"[^A-Za-z0-9_.-]+", "-", label).strip("-") or "server")
+
+
+def openai_writes(tools: Iterable[Object]) -> list[str]:
+    names = []
+    for tool in tools:
+        allowed = tool.get("allowed_tools")
+        if tool.get("type") == "mcp" and allowed != [] and at(allowed, "read_only") is not True:
+            names.append(mcp_name(string(tool, "server_label")))
+        # A container stops being a sandbox once it may reach the network.
+        for container in (tool.get("container"), tool.get("environment")):
+            if array(at(container, "network_policy", "allowed_domains")):
+                names.append("shell" if tool.get("type") == "shell" else "code_interpreter")
+    return list(dict.fromkeys(names))
+
+
+def chain(request: Json, previous: Callable[[Json], str], earlier: Earlier) -> list[tuple[Json, Json]]:
+    """The calls that lead up to `request`, oldest first, as far back as they are known."""
+    calls: dict[str, tuple[Json, Json]] = {}
+    while (reply_id := previous(request)) and reply_id not in calls and (call := earlier(reply_id)):
+        calls[reply_id] = call
+        request = call[0]
+    return list(reversed(calls.values()))
