@@ -123,7 +123,10 @@ class Gemini(Api):
     def stream(self, response: Json) -> list[str]:
         answer, error = without(response, "error"), common.error_in(response)
         chunks = [answer] if answer or not error else []
-        return [sse.frame(chunk) for chunk in chunks + ([{"error": error}] if error else [])]
+        if error:
+            # The SDK chooses its exception by the code, and crashes without one.
+            chunks.append({"error": {"code": 500, "message": common.error_text(response), **obj(error)}})
+        return [sse.frame(chunk) for chunk in chunks]
 
 
 def _spelling(value: Json, name: str) -> str:
