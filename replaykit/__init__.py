@@ -1,0 +1,70 @@
+"""Record an LLM agent's run, replay it to a breakpoint, ask what if, and find the step that lost it.
+
+Names are imported when first used: this module is loaded by production processes that only record.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from replaykit.errors import CassetteError, Divergence, ReplaykitError, UnsafeReplay
+
+if TYPE_CHECKING:
+    from replaykit.analysis.blame import Blame
+    from replaykit.analysis.replay import Replay
+    from replaykit.analysis.whatif import WhatIf
+    from replaykit.api import blame, replay, whatif
+    from replaykit.capture.agents import agent, outcome
+    from replaykit.capture.tools import tool
+    from replaykit.cassette.model import Cassette, Step
+    from replaykit.cassette.reader import load
+    from replaykit.runner.blocks import record
+    from replaykit.runner.entrypoints import entrypoint, tag
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Blame",
+    "Cassette",
+    "CassetteError",
+    "Divergence",
+    "Replay",
+    "ReplaykitError",
+    "Step",
+    "UnsafeReplay",
+    "WhatIf",
+    "agent",
+    "blame",
+    "entrypoint",
+    "load",
+    "outcome",
+    "record",
+    "replay",
+    "tag",
+    "tool",
+    "whatif",
+]
+
+_HOMES = {
+    "analysis.blame": ["Blame"],
+    "analysis.replay": ["Replay"],
+    "analysis.whatif": ["WhatIf"],
+    "api": ["blame", "replay", "whatif"],
+    "capture.agents": ["agent", "outcome"],
+    "capture.tools": ["tool"],
+    "cassette.model": ["Cassette", "Step"],
+    "cassette.reader": ["load"],
+    "runner.blocks": ["record"],
+    "runner.entrypoints": ["entrypoint", "tag"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"replaykit.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'replaykit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -93,10 +93,7 @@ def chat_completions(server, body):
     if isinstance(action, Call):
         arguments = json.dumps(action.args)
         call = {"id": new_id("call_"), "type": "function"}
-        message = {
-            "content": None,
-            "tool_calls": [{**call, "function": {"name": action.name, "arguments": arguments}}],
-        }
+        message = {"content": None, "tool_calls": [{**call, "function": {"name": action.name, "arguments": arguments}}]}
         deltas = [{"tool_calls": [{"index": 0, **call, "function": {"name": action.name, "arguments": ""}}]}]
         deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": p}}]} for p in pieces(arguments)]
         finish = "tool_calls"
@@ -136,9 +133,7 @@ def responses(server, body):
 
     output = []
     if "reasoning.encrypted_content" in (body.get("include") or []):
-        output.append(
-            {"type": "reasoning", "id": new_id("rs_"), "summary": [], "encrypted_content": signature()}
-        )
+        output.append({"type": "reasoning", "id": new_id("rs_"), "summary": [], "encrypted_content": signature()})
     if isinstance(action, Call):
         output.append(
             {
@@ -194,19 +189,13 @@ def responses(server, body):
     for index, item in enumerate(output):
         at = {"item_id": item["id"], "output_index": index}
         if item["type"] == "function_call":
-            emit(
-                "output_item.added",
-                output_index=index,
-                item={**item, "arguments": "", "status": "in_progress"},
-            )
+            emit("output_item.added", output_index=index, item={**item, "arguments": "", "status": "in_progress"})
             for piece in pieces(item["arguments"]):
                 emit("function_call_arguments.delta", **at, delta=piece)
             emit("function_call_arguments.done", **at, name=item["name"], arguments=item["arguments"])
         elif item["type"] == "message":
             part, at = item["content"][0], {**at, "content_index": 0}
-            emit(
-                "output_item.added", output_index=index, item={**item, "content": [], "status": "in_progress"}
-            )
+            emit("output_item.added", output_index=index, item={**item, "content": [], "status": "in_progress"})
             emit("content_part.added", **at, part={**part, "text": ""})
             for piece in pieces(part["text"]):
                 emit("output_text.delta", **at, delta=piece, logprobs=[])
@@ -242,9 +231,7 @@ def anthropic_messages(server, body):
     if (body.get("thinking") or {}).get("type") in ("enabled", "adaptive"):
         content.append({"type": "thinking", "thinking": "Let me check.", "signature": signature()})
     if isinstance(action, Call):
-        content.append(
-            {"type": "tool_use", "id": new_id("toolu_"), "name": action.name, "input": action.args}
-        )
+        content.append({"type": "tool_use", "id": new_id("toolu_"), "name": action.name, "input": action.args})
     else:
         content.append({"type": "text", "text": action})
     stop = {"stop_reason": "tool_use" if isinstance(action, Call) else "end_turn", "stop_sequence": None}
@@ -281,9 +268,7 @@ def anthropic_messages(server, body):
             ]
         elif block["type"] == "tool_use":
             empty = {"input": {}}
-            deltas = [
-                {"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(block["input"]))
-            ]
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(block["input"]))]
         else:
             empty, deltas = {"text": ""}, [{"type": "text_delta", "text": p} for p in pieces(block["text"])]
         emit("content_block_start", index=index, content_block={**block, **empty})
@@ -298,9 +283,7 @@ def anthropic_messages(server, body):
 def gemini(server, body, model, stream):
     parts = [p for content in body["contents"] for p in content.get("parts", [])]
     results = [
-        (p["functionResponse"]["name"], p["functionResponse"]["response"])
-        for p in parts
-        if "functionResponse" in p
+        (p["functionResponse"]["name"], p["functionResponse"]["response"]) for p in parts if "functionResponse" in p
     ]
     action = server.decide(
         [f["name"] for t in body.get("tools") or [] for f in t.get("functionDeclarations", [])], results
@@ -355,9 +338,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_json(self, data, status=200, headers=None):
         raw = json.dumps(data).encode()
-        self.start(
-            status, {"content-type": "application/json", "content-length": len(raw), **(headers or {})}
-        )
+        self.start(status, {"content-type": "application/json", "content-length": len(raw), **(headers or {})})
         self.wfile.write(raw)
 
     def send_failure(self, status, message, headers=None, error_code=None):

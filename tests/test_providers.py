@@ -9,19 +9,13 @@ from hypothesis import strategies as st
 
 from replaykit.providers import APIS, Message, Reply, ToolCall, Usage, detect, only_reads
 
-CHAT, RESPONSES, ANTHROPIC, GEMINI = (
-    APIS[n] for n in ("openai-chat", "openai-responses", "anthropic", "gemini")
-)
+CHAT, RESPONSES, ANTHROPIC, GEMINI = (APIS[n] for n in ("openai-chat", "openai-responses", "anthropic", "gemini"))
 HOST = "https://models.example"
 VERTEX = f"{HOST}/v1/projects/p/locations/l/publishers"
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}}
 ARGS = {"order": "A19"}
 CALL = ToolCall("get_status", ARGS, "c1")
-CHAT_CALL = {
-    "id": "c1",
-    "type": "function",
-    "function": {"name": "get_status", "arguments": json.dumps(ARGS)},
-}
+CHAT_CALL = {"id": "c1", "type": "function", "function": {"name": "get_status", "arguments": json.dumps(ARGS)}}
 RESPONSES_CALL = {"type": "function_call", "id": "fc_1", "call_id": "c1", **CHAT_CALL["function"]}
 ANTHROPIC_CALL = {"type": "tool_use", "id": "c1", "name": "get_status", "input": ARGS}
 GEMINI_CALL = {"functionCall": {"id": "c1", "name": "get_status", "args": ARGS}, "thoughtSignature": "s+/="}
@@ -32,12 +26,7 @@ def user(content):
 
 
 def said(text):
-    return {
-        "type": "message",
-        "id": "msg_1",
-        "role": "assistant",
-        "content": [{"type": "output_text", "text": text}],
-    }
+    return {"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
 
 def sse(*events):
@@ -99,19 +88,13 @@ REQUESTS = {
         "tools": [
             {
                 "function_declarations": [
-                    {
-                        "name": "get_status",
-                        "parameters": {"type": "OBJECT", "properties": {"order": {"type_": 1}}},
-                    }
+                    {"name": "get_status", "parameters": {"type": "OBJECT", "properties": {"order": {"type_": 1}}}}
                 ]
             }
         ],
         "contents": [
             {"role": "user", "parts": [{"text": "Refund?"}, {"inlineData": {"mime_type": "image/png"}}]},
-            {
-                "role": "model",
-                "parts": [{"text": "Hm.", "thought": True}, {"text": "Checking."}, GEMINI_CALL],
-            },
+            {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"text": "Checking."}, GEMINI_CALL]},
             {"role": "user", "parts": [{"functionResponse": {"id": "c1", "response": {"state": "pending"}}}]},
         ],
     },
@@ -294,24 +277,14 @@ def test_a_request_that_needs_no_change_is_returned_itself(api):
 
 def test_only_streams_of_events_count_as_streamed():
     url = f"{HOST}/v1/models/m:streamGenerateContent"
-    assert [GEMINI.is_streamed(each, {}) for each in (url + "?alt=sse", url, URLS[GEMINI])] == [
-        True,
-        False,
-        False,
-    ]
+    assert [GEMINI.is_streamed(each, {}) for each in (url + "?alt=sse", url, URLS[GEMINI])] == [True, False, False]
     assert [CHAT.is_streamed(URLS[CHAT], body) for body in ({"stream": True}, {})] == [True, False]
 
 
 @every_api
 def test_a_stream_adds_up_to_its_response_however_it_is_framed(api):
     body = "".join(api.stream(ANSWERS[api]))
-    for framed in (
-        body,
-        body.replace("\n", "\r\n"),
-        body.rstrip(),
-        ": hello\n\n" + body,
-        body.replace("\n\n", "\n"),
-    ):
+    for framed in (body, body.replace("\n", "\r\n"), body.rstrip(), ": hello\n\n" + body, body.replace("\n\n", "\n")):
         assert api.reply(api.assemble(framed)) == REPLY
     assert api is CHAT or "s+/=" in json.dumps(api.assemble(body))
 
@@ -362,9 +335,7 @@ def test_gemini_arguments_may_arrive_in_pieces():
         {},
     ]
     body = sse(*({"candidates": [{"content": {"parts": [{"functionCall": piece}]}}]} for piece in pieces))
-    assert GEMINI.reply(GEMINI.assemble(body)).tool_calls == (
-        ToolCall("get_status", {"orders": [{"id": "A19"}]}),
-    )
+    assert GEMINI.reply(GEMINI.assemble(body)).tool_calls == (ToolCall("get_status", {"orders": [{"id": "A19"}]}),)
 
 
 def test_streamed_chat_calls_without_an_index_stay_apart():
@@ -388,12 +359,7 @@ def test_streamed_chat_calls_without_an_index_stay_apart():
             {"output": [{"type": "custom_tool_call", "name": "f", "input": "1"}]},
             "1",
         ),
-        (
-            RESPONSES,
-            {"tools": [{"type": "shell"}]},
-            {"output": [{"type": "shell_call", "action": ARGS}]},
-            ARGS,
-        ),
+        (RESPONSES, {"tools": [{"type": "shell"}]}, {"output": [{"type": "shell_call", "action": ARGS}]}, ARGS),
         (
             RESPONSES,
             {"tools": [{"type": "computer_use_preview"}]},
@@ -447,11 +413,7 @@ ALL_OFF = {"type": "mcp_toolset", "mcp_server_name": "shop", "default_config": {
     [
         (RESPONSES, {"tools": [MCP], "conversation": "conv_1"}, ["mcp:my-shop", "conversation"]),
         (RESPONSES, {"input": [{"type": "additional_tools", "tools": [MCP]}]}, ["mcp:my-shop"]),
-        (
-            RESPONSES,
-            {"tools": [{**MCP, "allowed_tools": {"read_only": True}}, {"type": "code_interpreter"}]},
-            [],
-        ),
+        (RESPONSES, {"tools": [{**MCP, "allowed_tools": {"read_only": True}}, {"type": "code_interpreter"}]}, []),
         (
             RESPONSES,
             {"tools": [{"type": "shell", "environment": {"network_policy": {"allowed_domains": ["a"]}}}]},
@@ -460,11 +422,7 @@ ALL_OFF = {"type": "mcp_toolset", "mcp_server_name": "shop", "default_config": {
         (CHAT, {"tools": [MCP]}, ["mcp:my-shop"]),
         (ANTHROPIC, SERVERS, ["mcp:shop"]),
         (ANTHROPIC, {**SERVERS, "tools": [ALL_OFF]}, []),
-        (
-            ANTHROPIC,
-            {**SERVERS, "tools": [{**ALL_OFF, "configs": {"refund": {"enabled": True}}}]},
-            ["mcp:shop"],
-        ),
+        (ANTHROPIC, {**SERVERS, "tools": [{**ALL_OFF, "configs": {"refund": {"enabled": True}}}]}, ["mcp:shop"]),
         (GEMINI, {"tools": [{"googleSearch": {}}, {"mcpServers": [{"name": "shop"}]}]}, ["mcp:shop"]),
     ],
 )
@@ -478,9 +436,7 @@ def test_a_long_chain_of_responses_is_written_out_as_far_as_it_is_known():
         for n in range(1, 2001)
     }
     request = RESPONSES.detach({"input": "end", "previous_response_id": "r2000"}, calls.get)
-    assert [m.text for m in RESPONSES.messages(request)] == [
-        f"{k}{n}" for n in range(1, 2001) for k in "qa"
-    ] + ["end"]
+    assert [m.text for m in RESPONSES.messages(request)] == [f"{k}{n}" for n in range(1, 2001) for k in "qa"] + ["end"]
     assert request["previous_response_id"] == "r0"
 
 
@@ -496,19 +452,13 @@ def test_reasoning_is_resent_only_when_it_is_encrypted():
 
 def test_a_background_response_that_was_still_queued_stays_on_the_server():
     request = {"previous_response_id": "r1"}
-    assert (
-        RESPONSES.detach(request, {"r1": ({"input": "q"}, {"status": "queued", "output": []})}.get) is request
-    )
+    assert RESPONSES.detach(request, {"r1": ({"input": "q"}, {"status": "queued", "output": []})}.get) is request
 
 
 def test_a_thread_starts_again_with_its_tools_and_only_the_newest_cache_breakpoint():
     cached = user([{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}])
     first = {**REQUESTS[ANTHROPIC], "messages": [cached], "thread": {"type": "create"}}
-    request = {
-        "model": "big",
-        "messages": [cached],
-        "thread": {"type": "continue", "previous_message_id": "r1"},
-    }
+    request = {"model": "big", "messages": [cached], "thread": {"type": "continue", "previous_message_id": "r1"}}
     assert ANTHROPIC.detach(request, {"r1": (first, ANSWERS[ANTHROPIC])}.get) == {
         "model": "big",
         "system": first["system"],
@@ -525,8 +475,7 @@ def test_a_thread_starts_again_with_its_tools_and_only_the_newest_cache_breakpoi
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=4),
     lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["type", "text", "a"]), inner, max_size=2)
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "text", "a"]), inner, max_size=2)
     ),
     max_leaves=4,
 )
@@ -542,24 +491,15 @@ def damaged(value, junk, random):
 
 
 @every_api
-@settings(
-    derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
-)
+@settings(derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
 @given(junk=JSON, text=st.text(), random=st.randoms(use_true_random=True))
 def test_no_body_makes_a_method_raise_or_change_its_arguments(api, junk, text, random):
     events = [json.loads(f.partition("data: ")[2]) for f in api.stream(ANSWERS[api]) if "[DONE]" not in f]
     links = {"previous_response_id": "r1", "thread": {"previous_message_id": "r1"}, "seed": 1, **SERVERS}
-    request, response, events = (
-        damaged(v, junk, random) for v in (REQUESTS[api] | links, ANSWERS[api], events)
-    )
+    request, response, events = (damaged(v, junk, random) for v in (REQUESTS[api] | links, ANSWERS[api], events))
     before = copy.deepcopy((request, response))
 
-    (
-        detect("POST", text, text),
-        only_reads("GET", text),
-        api.rebase(text, text),
-        api.is_streamed(text, request),
-    )
+    (detect("POST", text, text), only_reads("GET", text), api.rebase(text, text), api.is_streamed(text, request))
     api.tools(request), api.writes(request), api.with_seed(request, 0), api.with_model(text, request, text)
     api.detach(request, lambda _: (request, response)), api.stream(response)
     assert isinstance(api.model(text, request), str)

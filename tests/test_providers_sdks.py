@@ -55,9 +55,7 @@ def read_responses(client, streamed):
     else:
         response = client.responses.create(model="m", input="Refund?")
         text = response.output_text
-    calls = [
-        (item.name, json.loads(item.arguments)) for item in response.output if item.type == "function_call"
-    ]
+    calls = [(item.name, json.loads(item.arguments)) for item in response.output if item.type == "function_call"]
     return text, calls, response.usage and (response.usage.input_tokens, response.usage.output_tokens)
 
 
@@ -68,28 +66,18 @@ def read_anthropic(client, streamed):
     else:
         message = client.messages.create(model="m", max_tokens=9, messages=HELLO)
     usage = message.usage
-    prompt = (
-        usage.input_tokens + (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
-    )
+    prompt = usage.input_tokens + (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
     calls = [(block.name, block.input) for block in message.content if block.type == "tool_use"]
     return "".join(b.text for b in message.content if b.type == "text"), calls, (prompt, usage.output_tokens)
 
 
 def read_gemini(client, streamed):
     ask = {"model": "m", "contents": "Refund?"}
-    chunks = (
-        list(client.models.generate_content_stream(**ask))
-        if streamed
-        else [client.models.generate_content(**ask)]
-    )
+    chunks = list(client.models.generate_content_stream(**ask)) if streamed else [client.models.generate_content(**ask)]
     calls = [(call.name, call.args) for chunk in chunks for call in chunk.function_calls or []]
     usage = chunks[-1].usage_metadata
     output = usage and (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-    return (
-        "".join(chunk.text or "" for chunk in chunks),
-        calls,
-        usage and (usage.total_token_count - output, output),
-    )
+    return ("".join(chunk.text or "" for chunk in chunks), calls, usage and (usage.total_token_count - output, output))
 
 
 READERS = dict(zip(APIS, (read_chat, read_responses, read_anthropic, read_gemini), strict=True))
@@ -162,11 +150,7 @@ def test_a_detached_response_chain_needs_nothing_from_the_server():
     with ModelServer() as server:
         first = api.with_note(THINKING, "Refund?")
         answer = post(api, server, first)
-        result = {
-            "type": "function_call_output",
-            "call_id": answer["output"][-1]["call_id"],
-            "output": "settled",
-        }
+        result = {"type": "function_call_output", "call_id": answer["output"][-1]["call_id"], "output": "settled"}
         second = {"model": "m", "previous_response_id": answer["id"], "input": [result]}
         server.forget()
         detached = api.detach(second, {answer["id"]: (first, answer)}.get)
@@ -255,9 +239,7 @@ def test_real_replies_read_as_the_sdk_reads_them(api, sdk_reads):
 
 def test_real_thinking_and_signatures_survive_a_stream(api):
     for _, _, _, body in model_calls(api):
-        data = [json.loads(line[5:]) for line in body.split("\n") if line.startswith("data: {")] or [
-            json.loads(body)
-        ]
+        data = [json.loads(line[5:]) for line in body.split("\n") if line.startswith("data: {")] or [json.loads(body)]
         response = api.assemble("".join(api.stream(api.assemble(body))))
         if api.name == "openai-responses":
             data = data[-1:]  # The last event holds the whole response.
@@ -279,9 +261,7 @@ def test_real_requests_lose_none_of_their_text(api):
         made = {call.id for message in messages for call in message.tool_calls}
         answered = [message.call_id for message in messages if message.role == "tool"]
         assert len(answered) == len(
-            re.findall(
-                r'"tool_call_id"|"function_call_output"|"tool_result"|"functionResponse"', json.dumps(turns)
-            )
+            re.findall(r'"tool_call_id"|"function_call_output"|"tool_result"|"functionResponse"', json.dumps(turns))
         )
         assert set(answered) <= made or "previous_response_id" in request
         assert api.model(url, request) == (request.get("model") or url.rpartition("/")[2].partition(":")[0])

@@ -29,9 +29,7 @@ class Anthropic(Api):
         messages = [Message("system", system)] if system else []
         for message in objects(at(request, "messages")):
             role = common.role_of(message)
-            for are_results, group in groupby(
-                _blocks(message), lambda block: block.get("type") == "tool_result"
-            ):
+            for are_results, group in groupby(_blocks(message), lambda block: block.get("type") == "tool_result"):
                 blocks = list(group)
                 if are_results:
                     messages += map(_result, blocks)
@@ -120,11 +118,7 @@ class Anthropic(Api):
             "id": common.made_up_id("msg_", response, text),
             "model": "",
             "usage": {"input_tokens": 0, "output_tokens": 0},
-            **(
-                without(response, "error", "incomplete_content", *_ENDING)
-                if "content" in obj(response)
-                else {}
-            ),
+            **(without(response, "error", "incomplete_content", *_ENDING) if "content" in obj(response) else {}),
             "type": "message",
             "role": "assistant",
             "content": [{"type": "text", "text": text}] if text else [],
@@ -203,10 +197,7 @@ def _extend(block: Object, delta: Object) -> None:
 def _events(response: Json) -> Iterator[Object]:
     message, error = without(response, "error"), common.error_in(response)
     if not error or "content" in message:
-        yield {
-            "type": "message_start",
-            "message": without(message, *_ENDING) | {"content": [], "stop_reason": None},
-        }
+        yield {"type": "message_start", "message": without(message, *_ENDING) | {"content": [], "stop_reason": None}}
     for index, block in enumerate(objects(message.get("content"))):
         blank, deltas = _deltas(block)
         yield {"type": "content_block_start", "index": index, "content_block": block | blank}
@@ -226,9 +217,5 @@ def _deltas(block: Object) -> tuple[Object, list[Object]]:
     kind = string(block, "type")
     if kind.endswith("tool_use"):
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": as_text(block.get("input", {}))}]
-    fields = [
-        field
-        for field in ("text", "thinking", "signature")
-        if kind in ("text", "thinking") and field in block
-    ]
+    fields = [field for field in ("text", "thinking", "signature") if kind in ("text", "thinking") and field in block]
     return dict.fromkeys(fields, ""), [{"type": f"{field}_delta", field: block[field]} for field in fields]

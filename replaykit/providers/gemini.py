@@ -54,16 +54,13 @@ class Gemini(Api):
 
     def tools(self, request: Json) -> dict[str, Json]:
         return {
-            string(function, "name"): _get(function, "parametersJsonSchema")
-            or _schema(function.get("parameters"))
+            string(function, "name"): _get(function, "parametersJsonSchema") or _schema(function.get("parameters"))
             for tool in objects(at(request, "tools"))
             for function in objects(_get(tool, "functionDeclarations"))
         }
 
     def writes(self, request: Json) -> list[str]:
-        servers = (
-            server for tool in objects(at(request, "tools")) for server in objects(_get(tool, "mcpServers"))
-        )
+        servers = (server for tool in objects(at(request, "tools")) for server in objects(_get(tool, "mcpServers")))
         return list(dict.fromkeys(common.mcp_name(string(server, "name")) for server in servers))
 
     def assemble(self, body: str) -> Json:
@@ -76,9 +73,7 @@ class Gemini(Api):
         for event in events:
             response |= without(event, "candidates")
             for piece in objects(event.get("candidates")):
-                candidate = candidates.setdefault(
-                    integer(piece, "index"), {"content": {"role": "model", "parts": []}}
-                )
+                candidate = candidates.setdefault(integer(piece, "index"), {"content": {"role": "model", "parts": []}})
                 candidate |= without(piece, "content")
                 for part in _parts(piece):
                     _append(candidate["content"]["parts"], part)
@@ -107,11 +102,7 @@ class Gemini(Api):
         return {
             **(without(response, "error", "promptFeedback") if count else {}),
             "candidates": [
-                {
-                    "index": index,
-                    "content": {"role": "model", "parts": [{"text": text}]},
-                    "finishReason": "STOP",
-                }
+                {"index": index, "content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
                 for index in range(count or 1)
             ],
         }
@@ -160,9 +151,7 @@ def _result(part: Object) -> Message:
 
 def _calls(parts: list[Object]) -> tuple[ToolCall, ...]:
     calls = filter(None, (_get(part, "functionCall") for part in parts))
-    return tuple(
-        ToolCall(string(call, "name"), at(call, "args") or {}, string(call, "id") or None) for call in calls
-    )
+    return tuple(ToolCall(string(call, "name"), at(call, "args") or {}, string(call, "id") or None) for call in calls)
 
 
 def _schema(given: Json) -> Object:

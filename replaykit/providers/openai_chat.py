@@ -9,16 +9,7 @@ from .neutral import Api, Message, Reply, ToolCall
 _MESSAGES = common.key("messages", r"\[")
 
 # Streamed in pieces. Other strings, such as ids and names, arrive whole, and some servers repeat them.
-_PIECEWISE = (
-    "content",
-    "refusal",
-    "reasoning",
-    "reasoning_content",
-    "arguments",
-    "input",
-    "transcript",
-    "data",
-)
+_PIECEWISE = ("content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data")
 
 
 class OpenAIChat(Api):
@@ -30,12 +21,7 @@ class OpenAIChat(Api):
 
     def messages(self, request: Json) -> list[Message]:
         return [
-            Message(
-                common.role_of(message),
-                _text(message),
-                _calls(message),
-                string(message, "tool_call_id") or None,
-            )
+            Message(common.role_of(message), _text(message), _calls(message), string(message, "tool_call_id") or None)
             for message in objects(at(request, "messages"))
         ]
 
@@ -56,14 +42,10 @@ class OpenAIChat(Api):
         for event in events:
             if error := common.error_in(event):
                 response["error"] = error
-            response |= {
-                name: value for name, value in without(event, "choices", "obfuscation").items() if value
-            }
+            response |= {name: value for name, value in without(event, "choices", "obfuscation").items() if value}
             for piece in objects(event.get("choices")):
                 index = integer(piece, "index")
-                choice = choices.setdefault(
-                    index, {"index": index, "message": {"role": "assistant", "content": None}}
-                )
+                choice = choices.setdefault(index, {"index": index, "message": {"role": "assistant", "content": None}})
                 _merge(choice, without(piece, "delta", "message"))
                 _merge(choice["message"], without(piece.get("delta"), "tool_calls"))
                 for call in objects(at(piece, "delta", "tool_calls")):
@@ -75,14 +57,10 @@ class OpenAIChat(Api):
 
     def reply(self, response: Json) -> Reply:
         message = next(iter(objects(at(response, "choices"))), {}).get("message")
-        thoughts = (
-            common.text_of(part.get("thinking"), "assistant") for part in objects(at(message, "content"))
-        )
+        thoughts = (common.text_of(part.get("thinking"), "assistant") for part in objects(at(message, "content")))
         return Reply(
             text=_text({**obj(message), "role": "assistant"}),
-            thinking=string(message, "reasoning_content")
-            or string(message, "reasoning")
-            or "".join(thoughts),
+            thinking=string(message, "reasoning_content") or string(message, "reasoning") or "".join(thoughts),
             tool_calls=_calls(message),
             usage=common.usage_of(at(response, "usage"), ["prompt_tokens"], ["completion_tokens"]),
             error=common.error_text(response),

@@ -51,9 +51,7 @@ class OpenAIResponses(Api):
         for item in _input(request):
             kind = string(item, "type")
             if call := _call(item):
-                turn = (
-                    messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant")
-                )
+                turn = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant")
                 messages.append(replace(turn, tool_calls=(*turn.tool_calls, call)))
             elif kind.endswith("_output"):
                 call_id = string(item, "call_id") or string(item, "id") or None
@@ -80,9 +78,7 @@ class OpenAIResponses(Api):
         return tools
 
     def writes(self, request: Json) -> list[str]:
-        return common.openai_writes(_offered(request)) + (
-            ["conversation"] if at(request, "conversation") else []
-        )
+        return common.openai_writes(_offered(request)) + (["conversation"] if at(request, "conversation") else [])
 
     def detach(self, request: Json, earlier: Earlier) -> Json:
         def finished(reply_id: str) -> tuple[Json, Json] | None:

@@ -49,6 +49,4 @@ def with_model(url: str, name: str) -> str:
     if not (match := _MODEL.search(route)):
         return url
     start, end = match.span(1 if match[1] else 2)
-    return (
-        url[: len(origin) + start] + quote(name.removeprefix("models/"), safe="@") + url[len(origin) + end :]
-    )
+    return url[: len(origin) + start] + quote(name.removeprefix("models/"), safe="@") + url[len(origin) + end :]

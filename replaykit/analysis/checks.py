@@ -1,0 +1,55 @@
+"""Say whether a run passed."""
+
+import importlib.util
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from replaykit.cassette.model import Cassette
+from replaykit.config import check_patterns
+from replaykit.errors import ReplaykitError
+
+Check = Callable[[Cassette], object]
+
+
+class Judge:
+    """By the user's checks, all of which must hold. With none, by the run's own outcome."""
+
+    def __init__(self, expect: str | None = None, check: str | Check | None = None) -> None:
+        check_patterns([expect or ""], "--expect")
+        self._expect = expect
+        self._check = _load(check) if isinstance(check, str) else check
+
+    def passes(self, run: Cassette) -> bool:
+        if self._expect is None and self._check is None:
+            return run.outcome == "pass"
+        if self._expect is not None and not re.search(self._expect, run.output):
+            return False
+        try:
+            return self._check is None or bool(self._check(run))
+        except AssertionError:
+            return False
+        except Exception as error:
+            raise CheckFailed(f"The check raised {error!r}. It should return true or false.") from error
+
+
+class CheckFailed(ReplaykitError):
+    """The check itself broke, which says nothing about the run."""
+
+
+def _load(name: str) -> Check:
+    file, _, function = name.rpartition(":")
+    if not Path(file).is_file() or not (spec := importlib.util.spec_from_file_location("replaykit_check", file)):
+        raise ReplaykitError(f"--check {name} names no Python file. Write FILE.py:FUNCTION.")
+    assert spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if (folder := str(Path(file).absolute().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise ReplaykitError(f"{file} cannot be loaded as a check: {error!r}") from None
+    if not callable(found := getattr(module, function, None)):
+        raise ReplaykitError(f"{file} has no function {function!r}. It should take the run's cassette.")
+    return found  # type: ignore[no-any-return]

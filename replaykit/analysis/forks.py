@@ -1,0 +1,79 @@
+"""Work out where a set of edits forks a run, and refuse those that cannot apply before any probe runs."""
+
+from collections.abc import Sequence
+
+from replaykit.cassette.interaction import ENTERED
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine import edits as editing
+from replaykit.engine.plan import Edit, Plan
+from replaykit.engine.selectors import Selector
+from replaykit.errors import ReplaykitError
+
+
+def fork_point(cassette: Cassette, plan: Plan, edits: Sequence[Edit], start: str | None = None) -> int:
+    """The number of the first step that is not kept."""
+    points = []
+    if start is not None:
+        beyond = start.isascii() and start.isdigit() and int(start) == end_of(cassette)
+        step = None if beyond else Selector(start, cassette).recorded()[0]
+        points.append(end_of(cassette) if step is None else _reachable(cassette, plan, step).n)
+    selectors = [Selector(edit.step, cassette) for edit in edits]
+    for edit, selector in zip(edits, selectors, strict=True):
+        if selector.steps:
+            step = _reachable(cassette, plan, selector.steps[0])
+            points.append(step.n if editing.is_of_request(edit) else after(cassette, step))
+        elif not (selector.namesakes or selector.name in offered_tools(cassette) or start is not None):
+            selector.recorded()
+    if not points:  # Only calls that the fork may go on to make are edited.
+        earlier = [step for selector in selectors for step in selector.namesakes]
+        points = [after(cassette, max(earlier, key=lambda step: step.n)) if earlier else 2]
+    _try_on_recording(edits, selectors)
+    return max(2, min(points))  # The input is never drawn afresh.
+
+
+def after(cassette: Cassette, step: Step) -> int:
+    return max(inner.n for inner in [step, *cassette.descendants(step)]) + 1
+
+
+def end_of(cassette: Cassette) -> int:
+    return max(cassette.by_number) + 1
+
+
+def sealed_by(cassette: Cassette, plan: Plan, step: Step) -> Step | None:
+    """The tool that keeps a rerun from reaching this step, because its body does not run."""
+    while step.parent:
+        step = cassette.step(step.parent)
+        if plan.effects.get(step.name, step.start.effect) not in ENTERED:
+            return step
+    return None
+
+
+def offered_tools(cassette: Cassette) -> set[str]:
+    return {name for step in cassette.steps for name in step.tools}
+
+
+def _reachable(cassette: Cassette, plan: Plan, step: Step) -> Step:
+    if outer := sealed_by(cassette, plan, step):
+        raise ReplaykitError(
+            f"Step {step.n} happened inside step {outer.n} ({outer.name}), whose body does not run again. "
+            f"Use step {outer.n} instead. If that tool only makes calls that replaykit captures, put "
+            f'effects = {{ {outer.name} = "local" }} under [tool.replaykit] to go inside it.'
+        )
+    return step
+
+
+def _try_on_recording(edits: Sequence[Edit], selectors: Sequence[Selector]) -> None:
+    for step in {selector.steps[0] for selector in selectors if selector.steps}:
+        call, outcome = step.call, step.outcome
+        for edit, selector in zip(edits, selectors, strict=True):
+            try:
+                if step not in selector.steps:
+                    continue
+                if editing.is_of_request(edit):
+                    call = editing.edit_call(edit, call)
+                elif outcome or editing.replaces_outcome(edit):
+                    outcome = editing.edit_outcome(edit, call, outcome)
+                else:
+                    raise editing.BadEdit(f"the step never finished, so set its whole result: {step.n}.result=VALUE")
+            except editing.BadEdit as error:
+                raise ReplaykitError(f"The edit {editing.spell(edit)} does not apply: {error}.") from None

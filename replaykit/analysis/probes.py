@@ -1,0 +1,143 @@
+"""Run forks for their outcome. One that could not finish is inconclusive, never a failure."""
+
+import itertools
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from replaykit.analysis.checks import CheckFailed, Judge
+from replaykit.cassette import files, schema
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine.plan import Plan
+from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
+from replaykit.providers import Json
+from replaykit.runner.pools import Pool, Ran
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A call that a fork did not answer from the cassette."""
+
+    name: str
+    request: Json
+    flag: str | None = None
+    """For a held call, the flag that would run it."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    plan: Plan
+    cassette: Cassette | None
+    passed: bool | None
+    reason: str | None = None
+    """Why it is inconclusive."""
+    timed_out: bool = False
+
+    @property
+    def stop(self) -> schema.Stop | None:
+        return self.cassette.finish.stop if self.cassette and self.cassette.finish else None
+
+    @property
+    def applied(self) -> list[int]:
+        return self.cassette.finish.applied if self.cassette and self.cassette.finish else []
+
+    @property
+    def draws(self) -> list[Step]:
+        """The model calls that were paid for."""
+        return [step for step in self.steps_from("live") if step.kind == "model"]
+
+    @property
+    def tokens(self) -> int:
+        return sum(step.usage.input + step.usage.output for step in self.draws if step.usage)
+
+    @property
+    def held(self) -> list[Listed]:
+        stop = self.stop
+        if stop is None or stop.kind != "held" or stop.name is None:
+            return []
+        return [Listed(stop.name, stop.actual, f"--allow {shlex.quote(stop.name)}")]
+
+    def steps_from(self, source: str) -> list[Step]:
+        steps = self.cassette.steps if self.cassette else []
+        fork_at = self.plan.fork_at or len(steps) + 1
+        return [s for s in steps if (s.end.source == source if s.end else source == "live" and s.n >= fork_at)]
+
+    def save(self, folder: str, name: str) -> str | None:
+        """Copy the fork's cassette into a folder, beside any that are there."""
+        if self.cassette is None:
+            return None
+        outcome = {True: "pass", False: "fail", None: "inconclusive"}[self.passed]
+        paths = (os.path.join(folder, f"{name}-{number:02}-{outcome}.jsonl") for number in itertools.count(1))
+        path = next(path for path in paths if not os.path.exists(path))
+        try:
+            files.copy(self.cassette.path, path)
+        except OSError as error:
+            raise ReplaykitError(f"Cannot write {path}: {error.strerror}. Name another folder with -o.") from None
+        return path
+
+
+class Prober:
+    def __init__(self, cassette: Cassette, base: Plan, pool: Pool, judge: Judge) -> None:
+        self.cassette = cassette
+        self.base = base
+        self.jobs = pool.jobs
+        self.samples = 0
+        self._pool = pool
+        self._judge = judge
+
+    def plan(self, fork_at: int | None, **changes: Any) -> Plan:
+        """A plan with a sample number that no other has, so that no two share a seed."""
+        self.samples += 1
+        return replace(self.base, fork_at=fork_at, sample=self.samples, **changes)
+
+    def run(self, plans: Iterable[Plan]) -> Iterator[Probe]:
+        """Yields probes as they finish. A plan is taken only when there is room to start it."""
+        waiting, in_flight = iter(plans), 0
+        while True:
+            for plan in itertools.islice(waiting, self.jobs - in_flight):
+                self._pool.submit(plan)
+                in_flight += 1
+            if not in_flight:
+                return
+            in_flight -= 1
+            yield self._judged(self._pool.collect())
+
+    def _judged(self, ran: Ran) -> Probe:
+        fork = ran.cassette
+        if fork is None or fork.finish is None:
+            return Probe(ran.plan, fork, None, ran.fault, ran.timed_out)
+        if fork.finish.stop:
+            return Probe(ran.plan, fork, None, fork.finish.stop.message)
+        if fork.finish.error and len(fork.steps) == 1 < len(self.cassette.steps) and not fork.finish.applied:
+            return Probe(ran.plan, fork, None, f"The program failed before its first step: {fork.finish.error}")
+        try:
+            return Probe(ran.plan, fork, self._judge.passes(fork))
+        except CheckFailed as error:
+            return Probe(ran.plan, fork, None, str(error))
+
+
+def error_for(stop: schema.Stop) -> ReplaykitError:
+    if stop.kind == "divergence":
+        return Divergence(stop.message, step=stop.step, recorded=stop.recorded, actual=stop.actual)
+    return (ReplaykitError if stop.kind == "edit" else UnsafeReplay)(stop.message)
+
+
+def refuse_if_unsafe(cassette: Cassette, allow: list[str]) -> None:
+    """The guard cannot stop all that a tool may do, so one that was not captured must not be reached."""
+    if not cassette.steps or cassette.steps[0].outcome is None:
+        raise ReplaykitError(f"{cassette.path} ends before its first step, so there is nothing to run again.")
+    loose = [entry for entry in cassette.uncaptured if entry.kind == "tool" and entry.name not in allow]
+    if loose:
+        listed = "".join(f"\n  {entry.name}: {entry.reason}" for entry in loose)
+        flags = " ".join(f"--allow {shlex.quote(entry.name)}" for entry in loose)
+        raise UnsafeReplay(
+            f"Not run: {cassette.path} has tool calls that were not captured, and would happen again for real."
+            f"{listed}\n\nMark each with @replaykit.tool, or name it with record --tool module:function, "
+            f"and record again.\nIf it is safe to run, or the program never runs it, add: {flags}"
+        )
+
+
+def distinct(calls: Iterable[Listed]) -> list[Listed]:
+    return list({repr(call): call for call in calls}.values())

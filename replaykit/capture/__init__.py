@@ -1,0 +1,21 @@
+"""Adapters onto the engine. They translate, and never decide.
+
+Hooks go in once and stay. Outside a run they pass everything through.
+"""
+
+import threading
+
+_lock = threading.Lock()
+_installed = False
+
+
+def install() -> None:
+    global _installed
+    with _lock:
+        if _installed:
+            return
+        from replaykit.capture import entropy, environment, guard, http, lanes
+
+        for adapter in (lanes, entropy, environment, guard, http):
+            adapter.install()
+        _installed = True

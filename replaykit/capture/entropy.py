@@ -1,0 +1,134 @@
+"""Route the wall clock, `random` and `uuid` through the run.
+
+Monotonic and CPU clocks stay real, or time-outs would break. `secrets` and `os.urandom` stay real,
+because what they give must not be written down.
+"""
+
+import datetime
+import functools
+import gc
+import os
+import random
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from replaykit import origins
+from replaykit.engine import scope as scopes
+
+Draw = Callable[[str, Any], Any]
+
+_real_time = time.time
+
+
+class _Hook:
+    """Stands in for a built-in function. Unlike a `def`, it does not become a method in a class body."""
+
+    def __init__(self, original: Any, in_run: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self._original, self._in_run = original, in_run
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        draw = _drawer()
+        return self._in_run(draw, *args, **kwargs) if draw else self._original(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return str(self._original.__name__)
+
+
+def install() -> None:
+    replaced: dict[int, _Hook] = {}
+
+    def replace(owner: Any, name: str, in_run: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        replaced[id(original)] = _Hook(original, functools.partial(in_run, original))
+        setattr(owner, name, replaced[id(original)])
+
+    replace(time, "time", lambda real, draw: draw("time", real()))
+    replace(time, "time_ns", lambda real, draw: draw("time_ns", real()))
+    for name in ("localtime", "gmtime", "ctime"):
+        replace(time, name, lambda real, draw, when=None: real(_now(draw) if when is None else when))
+    localtime = time.localtime.__wrapped__  # type: ignore[attr-defined]
+    replace(time, "asctime", lambda real, draw, when=None: real(when or localtime(_now(draw))))
+    replace(time, "strftime", lambda real, draw, form, when=None: real(form, when or localtime(_now(draw))))
+
+    # Every function of `random` is a method of one instance, and draws through these two.
+    for owner in (random, random._inst):
+        replace(owner, "random", lambda real, draw: draw("random", real()))
+        replace(owner, "getrandbits", _bits)
+    replace(uuid, "uuid1", lambda real, draw, *a, **k: uuid.UUID(int=draw("uuid1", real(*a, **k).int)))
+    uuid.os = _UuidsOs()  # type: ignore[attr-defined]
+    _hook_unseeded_generators()
+    _hook_datetime()
+    _rebind(replaced)
+
+
+def _drawer() -> Draw | None:
+    scope = scopes.current()
+    if scope is None or scope.live or scope.run.finished:
+        return None
+    if (reader := origins.reader(sys._getframe(1).f_back)) is None:
+        return None
+    return lambda source, fresh: scope.run.draw(source, reader, scope, fresh)
+
+
+def _now(draw: Draw) -> Any:
+    return draw("time", _real_time())
+
+
+def _bits(real: Any, draw: Draw, count: int) -> Any:
+    # JSON cannot hold an integer of any size, so a long one is drawn in pieces.
+    value = real(count)
+    pieces = ((at, min(4096, count - at)) for at in range(0, count, 4096))
+    return sum(draw(f"bits{size}", value >> at & (1 << size) - 1) << at for at, size in pieces)
+
+
+class _UuidsOs:
+    """The `os` that `uuid` sees. Replacing `uuid4` itself would miss `from uuid import uuid4`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(os, name)
+
+    def urandom(self, size: int) -> bytes:
+        fresh, draw = os.urandom(size), _drawer()
+        return draw(f"uuid{size}", int.from_bytes(fresh)).to_bytes(size) if draw else fresh
+
+
+def _hook_unseeded_generators() -> None:
+    original = random.Random.seed
+
+    @functools.wraps(original)
+    def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+        if a is None and (draw := _drawer()):
+            a = draw("seed", int.from_bytes(os.urandom(16)))
+        original(self, a, version)
+
+    random.Random.seed = seed  # type: ignore[method-assign]
+
+
+def _hook_datetime() -> None:
+    # Swapping in a subclass would miss earlier imports, and break pydantic and `type(x) is datetime`.
+    # So the class's own dictionary is changed, which Python allows only by this back door.
+    import ctypes
+
+    (members,) = gc.get_referents(vars(datetime.datetime))
+    real_now, real_utcnow, from_timestamp = (members[name] for name in ("now", "utcnow", "fromtimestamp"))
+
+    def now(cls: Any, tz: Any = None) -> Any:
+        draw = _drawer()
+        return from_timestamp(cls, _now(draw), tz) if draw else real_now(cls, tz)
+
+    def utcnow(cls: Any) -> Any:
+        draw = _drawer()
+        return from_timestamp(cls, _now(draw), datetime.UTC).replace(tzinfo=None) if draw else real_utcnow(cls)
+
+    members.update(now=classmethod(now), utcnow=classmethod(utcnow))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
+
+
+def _rebind(replaced: dict[int, _Hook]) -> None:
+    """Reach a `from time import time` that the user's code ran before the hooks went in."""
+    for members in map(vars, origins.user_modules()):
+        members.update({key: replaced[id(value)] for key, value in members.items() if id(value) in replaced})

@@ -1,0 +1,105 @@
+"""Patch a library when it is imported, and say so when the place to patch is gone."""
+
+import functools
+import importlib.util
+import logging
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from replaykit.engine import scope as scopes
+
+log = logging.getLogger("replaykit")
+
+Adapter = Callable[[Any], None]
+
+broken: dict[str, str] = {}
+"""Modules whose adapters could not be put in, with the reason. Every run lists them."""
+
+_waiting: dict[str, list[Adapter]] = {}
+
+
+def when_imported(name: str, adapter: Adapter) -> None:
+    """Call `adapter` with the module: now if it is loaded, else before its importer sees it."""
+    if name in sys.modules:
+        _adapt(name, [adapter])
+        return
+    _waiting.setdefault(name, []).append(adapter)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def wrap(owner: Any, path: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace the function at `path` in `owner` by the decorated one, which gets the original first."""
+    parent, _, name = path.rpartition(".")
+    owner = operator.attrgetter(parent)(owner) if parent else owner
+    original = getattr(owner, name)
+
+    def decorate(replacement: Callable[..., Any]) -> None:
+        if getattr(original, "__replaykit_hook__", None) is replacement.__code__:
+            return  # One module under two names, as after httpx2.alias_httpx().
+
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            return replacement(original, *args, **kwargs)
+
+        async def async_hook(*args: Any, **kwargs: Any) -> Any:
+            return await replacement(original, *args, **kwargs)
+
+        chosen: Any = async_hook if replacement.__code__.co_flags & _CO_COROUTINE else hook
+        functools.update_wrapper(chosen, original)
+        chosen.__replaykit_hook__ = replacement.__code__
+        setattr(owner, name, chosen)
+
+    return decorate
+
+
+_CO_COROUTINE = 0x80  # Spelled out, because importing `inspect` takes longer than all of replaykit.
+
+
+def _adapt(name: str, adapters: Sequence[Adapter]) -> None:
+    for adapter in adapters:
+        try:
+            adapter(sys.modules[name])
+        except Exception as error:
+            broken[name] = f"replaykit's hook does not fit this version of it ({error})"
+            log.warning("replaykit cannot capture %s: %s", name, broken[name])
+            if scope := scopes.current():
+                scope.run.miss("adapter", name, broken[name])
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _waiting or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.discard(name)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if module.__spec__:
+            module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        _adapt(name, _waiting.pop(name, []))
+
+
+_finder = _Finder()

@@ -1,0 +1,256 @@
+"""One HTTP request and its response, as a step, whichever library makes it.
+
+An adapter calls `begin`. While `must_send`, it sends `call` inside `sending()` and reports `head` and
+each `chunk`. If `streams`, it hands the program that very response, and reports the rest as the program
+reads it, inside `reading()`. In every other case it builds a response from `answer` and `chunks`.
+"""
+
+import json
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from replaykit import providers
+from replaykit.capture import breakpoints, functions
+from replaykit.capture.http import bodies
+from replaykit.capture.http.telemetry import is_telemetry
+from replaykit.capture.tools import outcome_of
+from replaykit.capture.waiting import await_turn, is_cancellation, wait
+from replaykit.cassette import exceptions
+from replaykit.cassette.format import MAX_BODY, to_bytes, to_text
+from replaykit.cassette.interaction import Call, Headers, Outcome
+from replaykit.cassette.writer import TOO_LARGE
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import Halt, Ticket
+
+_TOOLS = re.compile(r'"(tools|functions)": ?(?=\[)')
+_FRAMING = ("content-length", "transfer-encoding")
+
+
+def is_watched() -> bool:
+    scope = scopes.current()
+    return scope is not None and not scope.silent
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """For sending a request that `begin` said is no step."""
+    scope = scopes.current()
+    return scopes.entered(replace(scope, live=True, silent=True)) if scope else nullcontext()
+
+
+def fits_cassette(method: str, url: str, length: str | None) -> bool:
+    """False for an upload so large that a recording should not even read it into memory."""
+    scope = scopes.current()
+    if scope is None or scope.run.is_rerun or not (length or "").isdigit() or int(length or 0) <= MAX_BODY:
+        return True
+    scope.run.miss("http", _name(method, url), TOO_LARGE)
+    return False
+
+
+def begin(method: str, url: str, headers: Headers, body: bytes, errors: Any = None) -> "Exchange | None":
+    """None for a request that is no step. `errors` is the module that holds the library's exceptions."""
+    scope = scopes.current()
+    if scope is None or scope.silent:
+        return None
+    text, binary = to_text(body)
+    call = Call("http", _name(method, url), text, "write", method, url, headers, binary)
+    user_agent = next((value for name, value in headers if name.lower() == "user-agent"), "")
+    if is_telemetry(urlsplit(url), user_agent):
+        accepted = Outcome(status=200, headers=[("content-type", "application/json")], chunks=[b"{}"])
+        return Exchange(Ticket(scope.run, scope, call, call, outcome=accepted)) if scope.run.is_rerun else None
+    if api := providers.detect(method, url, text):
+        call = replace(call, kind="model", name=_model(api, url, text), effect="read", api=api.name)
+        functions.find(scope.run, _offered(api, text))
+    elif providers.only_reads(method, url):
+        call = replace(call, effect="read")
+    ticket = scope.run.begin(call, scope)
+    return Exchange(ticket, errors) if ticket else None
+
+
+class Exchange:
+    def __init__(self, ticket: Ticket, errors: Any = None) -> None:
+        self._ticket = ticket
+        self._errors = errors
+        self._response = Outcome()
+        self._size = 0
+        self._closed = False
+        self.must_send = ticket.outcome is None
+        self.streams = not ticket.whole
+
+    @property
+    def changed(self) -> tuple[str, str, Headers, bytes] | None:
+        """The method, URL, headers and body to send, if they are not the program's own."""
+        call, asked = self._ticket.call, self._ticket.asked
+        if call == asked:
+            return None
+        stale = (*_FRAMING, "host")
+        headers = [(name, value) for name, value in call.headers if name.lower() not in stale]
+        return call.method, call.url, headers, to_bytes(call.body, call.binary)
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        try:
+            with self._ticket.inside():
+                yield
+        except Halt:
+            raise
+        except BaseException as error:
+            if self.streams or not isinstance(error, Exception):
+                self.end(error=error)
+                raise
+            self._ticket.outcome = self._settled(error, False)
+        else:
+            if not self.streams:
+                self._ticket.outcome = self._settled(None, False)
+
+    def head(self, status: int, headers: Headers) -> None:
+        self._response = Outcome(status=status, headers=headers)
+        self._ticket.so_far = lambda: self._outcome(None, True)
+
+    def chunk(self, data: bytes) -> bytes:
+        self._size += len(data)
+        if self._size > MAX_BODY and self.streams:
+            self._response.chunks.clear()
+        elif data:
+            self._response.chunks.append(bytes(data))
+        return data
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around a read of the real response. The adapter calls `end` when there is no more."""
+        try:
+            yield
+        except (GeneratorExit, StopIteration, StopAsyncIteration):
+            raise
+        except BaseException as error:
+            self.end(error=error)
+            raise
+
+    def end(self, error: BaseException | None = None, early: bool = False) -> None:
+        """The real response is over: read to its end, cut by `error`, or closed `early` by the program."""
+        if not self._closed:
+            self._closed = True
+            self._ticket.run.close(self._ticket, self._settled(error, early))
+
+    def answer(self) -> tuple[int, Headers]:
+        """The status and headers to give the program. Raises what the call raised, if it got none."""
+        if self._served.status is None:
+            with self._ending():
+                wait(self._ticket)
+        return self._head()
+
+    async def aanswer(self) -> tuple[int, Headers]:
+        if self._served.status is None:
+            with self._ending():
+                await await_turn(self._ticket)
+        return self._head()
+
+    def chunks(self) -> Iterator[bytes]:
+        yield from self._served.chunks
+        with self._ending(exhausted=True):
+            wait(self._ticket)
+        self._raise_error()
+
+    async def achunks(self) -> AsyncIterator[bytes]:
+        for chunk in self._served.chunks:
+            yield chunk
+        with self._ending(exhausted=True):
+            await await_turn(self._ticket)
+        self._raise_error()
+
+    def close(self) -> None:
+        """The program closed the response that was built for it."""
+        with self._ending():
+            if not self._closed and self._served.ended != "cancelled":
+                wait(self._ticket)
+
+    async def aclose(self) -> None:
+        with self._ending():
+            if not self._closed and self._served.ended != "cancelled":
+                await await_turn(self._ticket)
+
+    @property
+    def _served(self) -> Outcome:
+        assert self._ticket.outcome is not None
+        return self._ticket.outcome
+
+    def _head(self) -> tuple[int, Headers]:
+        outcome = self._served
+        breakpoints.visit(self._ticket, outcome)
+        if outcome.status is None:
+            self._raise_error()
+            raise self._ticket.run.cannot_replay(self._ticket, "it has no response")
+        self._ticket.so_far = lambda: outcome
+        if self._ticket.call.method == "HEAD":
+            return outcome.status, outcome.headers
+        length = str(sum(map(len, outcome.chunks)))
+        headers = [(name, length if name.lower() == "content-length" else value) for name, value in outcome.headers]
+        return outcome.status, headers
+
+    @contextmanager
+    def _ending(self, exhausted: bool = False) -> Iterator[None]:
+        outcome = self._served
+        if exhausted and outcome.ended == "closed":
+            # The recorded run read no further. This one, unless it is about to give up too, has left it.
+            self._ticket.outcome = replace(outcome, ended="cancelled")
+        try:
+            yield
+        except BaseException as error:
+            if is_cancellation(error):
+                self._close(replace(outcome, ended=outcome.ended or "cancelled"))
+            raise
+        self._close(outcome)
+
+    def _close(self, outcome: Outcome) -> None:
+        if not self._closed:
+            self._closed = True
+            self._ticket.run.close(self._ticket, outcome)
+
+    def _raise_error(self) -> None:
+        if error := self._served.error:
+            # A bare name in an edit, such as ReadTimeout, means this library's.
+            if hasattr(self._errors, name := error["classes"][0]):
+                error = error | {"classes": [f"{self._errors.__name__}:{name}"]}
+            raise exceptions.decode(error)
+
+    def _settled(self, error: BaseException | None, early: bool) -> Outcome:
+        return self._ticket.run.settle(self._ticket, self._outcome(error, early))
+
+    def _outcome(self, error: BaseException | None, early: bool) -> Outcome:
+        ending = outcome_of(error=error) if error else Outcome(ended="closed" if early else None)
+        ending = replace(ending, status=self._response.status)
+        try:
+            headers, chunks = bodies.decoded(self._response.headers, self._response.chunks)
+        except bodies.TooLarge:
+            return replace(ending, lost=TOO_LARGE)
+        too_large = self._size > MAX_BODY and self.streams
+        return replace(ending, headers=headers, chunks=chunks, lost=TOO_LARGE if too_large else ending.lost)
+
+
+def _name(method: str, url: str) -> str:
+    parts = urlsplit(url)
+    return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _model(api: providers.Api, url: str, body: str) -> str:
+    """Parsing a whole history to learn the model's name would cost more than the rest of recording."""
+    named = re.findall(r'"model": ?("[^"\\]*")', body) if body.count('"model":') == 1 else []
+    try:
+        return api.model(url, {"model": json.loads(named[0])} if named else json.loads(body)) or "model"
+    except (ValueError, RecursionError):
+        return "model"
+
+
+def _offered(api: providers.Api, body: str) -> Iterator[str]:
+    for key in ("tools", "functions"):
+        at = body.find(f'"{key}":')
+        while match := at >= 0 and _TOOLS.match(body, at):
+            try:
+                listed, end = json.JSONDecoder().raw_decode(body, match.end())
+            except (ValueError, RecursionError):
+                break
+            yield from api.tools({key: listed})
+            at = body.find(f'"{key}":', end)

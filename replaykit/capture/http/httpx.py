@@ -1,0 +1,144 @@
+"""httpx and httpx2, which are the same library under two names.
+
+The hook sits between a client and its transport. That is below redirects, so each hop is a step, and
+above every custom transport. `Client.send` is left alone: openai notices when it is wrapped.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from replaykit.capture import hooks
+from replaykit.capture.http import exchange as exchanges
+from replaykit.capture.http.exchange import Exchange
+
+# An application called in this process is part of the program, not of the world.
+_IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
+
+
+def adapt(httpx: Any) -> None:
+    def stream(behaviour: type) -> type:
+        return type(behaviour.__name__, (behaviour, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+    streams = stream(_Overheard), stream(_Served)
+
+    def transport_for_url(original: Any, client: Any, url: Any) -> Any:
+        transport = original(client, url)
+        if exchanges.is_watched() and type(transport).__name__ not in _IN_PROCESS:
+            return _Transport(transport, httpx, *streams)
+        return transport
+
+    hooks.wrap(httpx.Client, "_transport_for_url")(transport_for_url)
+    hooks.wrap(httpx.AsyncClient, "_transport_for_url")(transport_for_url)
+
+
+class _Transport:
+    def __init__(self, inner: Any, httpx: Any, overheard: Any, served: Any) -> None:
+        self._inner, self._httpx = inner, httpx
+        self._overheard, self._served = overheard, served
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def handle_request(self, request: Any) -> Any:
+        exchange = self._begin(request, request.read()) if _fits(request) else None
+        if exchange is None:
+            with exchanges.unwatched():
+                return self._inner.handle_request(request)
+        if exchange.must_send:
+            with exchange.sending():
+                response = self._inner.handle_request(self._outgoing(exchange, request))
+                if self._overhear(exchange, response):
+                    return response
+                for chunk in () if response.is_closed else response.iter_raw():
+                    exchange.chunk(chunk)
+        status, headers = exchange.answer()
+        return self._httpx.Response(status, headers=_raw(headers), stream=self._served(exchange))
+
+    async def handle_async_request(self, request: Any) -> Any:
+        exchange = self._begin(request, await request.aread()) if _fits(request) else None
+        if exchange is None:
+            with exchanges.unwatched():
+                return await self._inner.handle_async_request(request)
+        if exchange.must_send:
+            with exchange.sending():
+                response = await self._inner.handle_async_request(self._outgoing(exchange, request))
+                if self._overhear(exchange, response):
+                    return response
+                if not response.is_closed:
+                    async for chunk in response.aiter_raw():
+                        exchange.chunk(chunk)
+        status, headers = await exchange.aanswer()
+        return self._httpx.Response(status, headers=_raw(headers), stream=self._served(exchange))
+
+    def _begin(self, request: Any, body: bytes) -> Exchange | None:
+        return exchanges.begin(request.method, str(request.url), request.headers.multi_items(), body, self._httpx)
+
+    def _outgoing(self, exchange: Exchange, request: Any) -> Any:
+        if (changed := exchange.changed) is None:
+            return request
+        method, url, headers, body = changed
+        return self._httpx.Request(method, url, headers=headers, content=body, extensions=request.extensions)
+
+    def _overhear(self, exchange: Exchange, response: Any) -> bool:
+        """Report the head, and say whether the program is to get this very response."""
+        headers = response.headers.multi_items()
+        if response.is_closed:  # A mock or a cache, whose body is already read and decoded.
+            exchange.head(response.status_code, [pair for pair in headers if pair[0] != "content-encoding"])
+            exchange.chunk(response.content)
+            if exchange.streams:
+                exchange.end()
+        else:
+            exchange.head(response.status_code, headers)
+            if exchange.streams:
+                response.stream = self._overheard(exchange, response.stream)
+        return exchange.streams
+
+
+class _Overheard:
+    def __init__(self, exchange: Exchange, stream: Any) -> None:
+        self._exchange, self._stream = exchange, stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._exchange.reading():
+            for chunk in self._stream:
+                yield self._exchange.chunk(chunk)
+        self._exchange.end()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self._exchange.reading():
+            async for chunk in self._stream:
+                yield self._exchange.chunk(chunk)
+        self._exchange.end()
+
+    def close(self) -> None:
+        self._exchange.end(early=True)
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._exchange.end(early=True)
+        await self._stream.aclose()
+
+
+class _Served:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._exchange.chunks()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._exchange.achunks()
+
+    def close(self) -> None:
+        self._exchange.close()
+
+    async def aclose(self) -> None:
+        await self._exchange.aclose()
+
+
+def _fits(request: Any) -> bool:
+    return exchanges.fits_cassette(request.method, str(request.url), request.headers.get("content-length"))
+
+
+def _raw(headers: list[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(errors="replace"), value.encode(errors="replace")) for name, value in headers]

@@ -1,0 +1,80 @@
+"""Record what the program reads from standard input and prints, and give the input back in a rerun."""
+
+import builtins
+import contextlib
+import io
+import os
+import sys
+from typing import Any
+
+from replaykit.capture import hooks
+from replaykit.engine import scope as scopes
+
+
+def listen_to_stdout() -> None:
+    stream: Any = sys.stdout
+    with contextlib.suppress(AttributeError):  # There is none, or it takes no attributes.
+        # On the instance, so that the stream keeps its type and identity.
+        @hooks.wrap(stream, "write")
+        def write(original: Any, text: str) -> Any:
+            written = original(text)
+            if (scope := scopes.current()) and not scope.live and not scope.run.finished:
+                scope.run.printed(text)
+            return written
+
+
+def listen_to_stdin() -> None:
+    if sys.stdin is not None and not isinstance(sys.stdin, _Overheard):
+        sys.stdin = _Overheard(sys.stdin)
+
+    @hooks.wrap(builtins, "input")
+    def read_line(original: Any, *prompt: object) -> Any:
+        heard = _Overheard.reads
+        line = original(*prompt)
+        if heard == _Overheard.reads and os.isatty(0):  # At a terminal, `input` goes around sys.stdin.
+            _hear(f"{line}\n")
+        return line
+
+
+def supply_stdin(text: str) -> None:
+    data = io.BytesIO(text.encode(errors="surrogateescape"))
+    sys.stdin = _Overheard(io.TextIOWrapper(data, "utf-8", "surrogateescape", newline="\n"))
+
+
+class _Overheard:
+    """Reads are stored as they happen: reading ahead would hang on a terminal or an open pipe."""
+
+    reads = 0
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._stream, name)
+        if name in ("read", "read1", "readline", "readlines"):
+            return lambda *args: _hear(found(*args))
+        return _Overheard(found) if name == "buffer" else found
+
+    def isatty(self) -> bool:
+        scope, real = scopes.current(), self._stream.isatty()
+        return bool(scope.run.draw("isatty", "", scope, int(real)) if scope else real)
+
+    def __iter__(self) -> "_Overheard":
+        return self
+
+    def __next__(self) -> Any:
+        return _hear(next(self._stream))
+
+    def __enter__(self) -> "_Overheard":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+
+
+def _hear(data: Any) -> Any:
+    _Overheard.reads += 1
+    if (scope := scopes.current()) and not scope.live:
+        for piece in data if isinstance(data, list) else [data]:
+            scope.run.heard(piece if isinstance(piece, str) else piece.decode(errors="surrogateescape"))
+    return data

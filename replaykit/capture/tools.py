@@ -1,0 +1,248 @@
+"""Turn a call to a tool into a step. `@replaykit.tool` and the framework adapters share this."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar, overload
+
+from replaykit.capture import breakpoints
+from replaykit.capture.waiting import await_turn, is_cancellation, wait
+from replaykit.cassette import exceptions, values
+from replaykit.cassette.format import dumps
+from replaykit.cassette.interaction import Call, Effect, Outcome
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import Halt, Ticket, captured_tools
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Arguments = dict[str, Any]
+
+_NO_STUB: Any = object()
+
+declared: dict[str, "Tool"] = {}
+"""What `@tool` said of each name. A framework's adapter, which gets the call first, follows it."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    effect: Effect = "write"
+    stub: Any = _NO_STUB
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def tool(
+    *, effect: str = "write", name: str | None = None, stub: Any = ...
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(function: Any = None, /, *, effect: Any = "write", name: Any = None, stub: Any = _NO_STUB) -> Any:
+    """Record calls to this function, sync or async, and never run it in a replay.
+
+    Args:
+        effect: "write" is never run again unless allowed. "read" may run in a fork that asks it
+            something new. "local" touches only this process, and always runs again.
+        name: What the model calls it, if that is not the function's name.
+        stub: What a fork gets from a write that the cassette does not hold: a value, or a plain
+            function that takes the tool's arguments.
+    """
+    if effect not in ("read", "write", "local"):
+        raise ValueError(f'effect must be "read", "write" or "local", not {effect!r}')
+    if function is None:
+        return functools.partial(tool, effect=effect, name=name, stub=stub)
+    if not callable(function):
+        raise TypeError('@replaykit.tool takes keywords only, as in @replaykit.tool(effect="read")')
+    spec = Tool(name or getattr(function, "__name__", type(function).__name__), effect, stub)
+    declared[spec.name] = spec
+    return wrap(function, spec)
+
+
+def wrap(function: Callable[..., Any], spec: Tool) -> Callable[..., Any]:
+    captured_tools.add(spec.name)
+    binder = Binder(function)
+
+    def sync_tool(*args: Any, **kwargs: Any) -> Any:
+        if not _is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        return call(spec, binder.by_name(bound), lambda edited: binder.call(bound, edited))
+
+    async def async_tool(*args: Any, **kwargs: Any) -> Any:
+        if not _is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        return await acall(spec, binder.by_name(bound), lambda edited: binder.call(bound, edited))
+
+    wrapper: Any = functools.wraps(function)(async_tool if is_async(function) else sync_tool)
+    wrapper.__replaykit_tool__ = spec
+    return wrapper  # type: ignore[no-any-return]
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def call(spec: Tool, arguments: Arguments, body: Callable[[Arguments], Any]) -> Any:
+    """Make a tool step. `body` runs the tool, if it is to run, with the arguments as edited."""
+    if (step := _Step.begin(spec, arguments)) is None:
+        return body(arguments)
+    if step.must_run:
+        with step.running():
+            step.value = body(step.arguments())
+    with step.ending():
+        wait(step.ticket)
+    return step.deliver()
+
+
+async def acall(spec: Tool, arguments: Arguments, body: Callable[[Arguments], Awaitable[Any]]) -> Any:
+    if (step := _Step.begin(spec, arguments)) is None:
+        return await body(arguments)
+    if step.must_run:
+        with step.running():
+            step.value = await body(step.arguments())
+    with step.ending():
+        await await_turn(step.ticket)
+    return step.deliver()
+
+
+def outcome_of(value: Any = None, error: BaseException | None = None) -> Outcome:
+    if error and is_cancellation(error):
+        return Outcome(ended="cancelled")
+    try:
+        if error:
+            return Outcome(error=exceptions.encode(error))
+        plain, types = values.encode(value)
+    except Exception as fault:  # Encoding runs the value's own code, and must not harm the program.
+        return Outcome(lost=f"its result cannot be stored ({fault!r})")
+    opaque = next(values.opaque_classes(types), None)
+    return Outcome(plain, types, lost=opaque and f"it holds a {opaque}, which cannot be stored")
+
+
+class Binder:
+    """Converts between a function's call and its arguments by name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self._function)
+        except ValueError:
+            return inspect.signature(lambda *args, **kwargs: None)
+
+    @functools.cached_property
+    def _rest(self) -> str:
+        return next((p.name for p in self._signature.parameters.values() if p.kind is p.VAR_KEYWORD), "")
+
+    def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> inspect.BoundArguments | None:
+        """None if the arguments do not fit, so that calling the function can only raise TypeError."""
+        try:
+            return self._signature.bind(*args, **kwargs)
+        except TypeError:
+            # A decorator underneath may take other arguments than the function that it wraps.
+            if not hasattr(self._function, "__wrapped__"):
+                return None
+            return inspect.signature(lambda *args, **kwargs: None).bind(*args, **kwargs)
+
+    def bind_self(self, args: tuple[Any, ...]) -> inspect.BoundArguments:
+        """A call with no arguments yet, but for a method's instance."""
+        is_method = next(iter(self._signature.parameters), None) in ("self", "cls")
+        return self._signature.bind_partial(*args[:is_method])
+
+    def by_name(self, bound: inspect.BoundArguments) -> Arguments:
+        named = {name: value for name, value in bound.arguments.items() if name not in ("self", "cls")}
+        return named | named.pop(self._rest) if self._rest in named else named
+
+    def call(self, bound: inspect.BoundArguments, arguments: Arguments) -> Any:
+        for name, value in arguments.items():
+            if name in bound.signature.parameters and name != self._rest:
+                bound.arguments[name] = value
+            else:
+                bound.arguments.setdefault(self._rest, {})[name] = value
+        return self._function(*bound.args, **bound.kwargs)
+
+
+def _is_step(spec: Tool) -> bool:
+    scope = scopes.current()
+    if scope is None or scope.silent:
+        return False
+    outer = scope.parent and scope.parent.call
+    # A framework's adapter and the decorator may both see one call.
+    return not (outer and outer.name == spec.name and outer.effect != "agent")
+
+
+class _Step:
+    def __init__(self, ticket: Ticket, arguments: Arguments, types: values.Types) -> None:
+        self.ticket = ticket
+        self.must_run = ticket.outcome is None
+        self.value: Any = None
+        self._error: BaseException | None = None
+        self._outcome = ticket.outcome or Outcome(ended="cancelled")
+        self._arguments = arguments
+        self._types = types
+
+    @classmethod
+    def begin(cls, spec: Tool, arguments: Arguments) -> "_Step | None":
+        scope = scopes.current()
+        if scope is None or not _is_step(spec):
+            return None
+        request = outcome_of(arguments)
+
+        def stub() -> Outcome:
+            try:
+                return outcome_of(spec.stub(**arguments) if callable(spec.stub) else spec.stub)
+            except Exception as error:
+                return outcome_of(error=error)
+
+        asked = Call("tool", spec.name, dumps(request.value), spec.effect)
+        ticket = scope.run.begin(asked, scope, None if spec.stub is _NO_STUB else stub)
+        return cls(ticket, arguments, request.types) if ticket else None
+
+    def arguments(self) -> Arguments:
+        asked, edited = self.ticket.asked, self.ticket.call
+        if asked.body == edited.body:
+            return self._arguments
+        old, types = asked.request, (self._types or {}).get("in", {})
+        return {
+            name: self._arguments[name] if (name, value) in old.items() else self._decode(value, types.get(name))
+            for name, value in edited.request.items()
+        }
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with self.ticket.inside():
+                yield
+        except Halt:
+            raise
+        except BaseException as error:
+            self._error = error
+        self._outcome = self.ticket.run.settle(self.ticket, outcome_of(self.value, self._error))
+
+    @contextmanager
+    def ending(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if is_cancellation(error):
+                self.ticket.run.close(self.ticket, Outcome(ended="cancelled"))
+            raise
+        self.ticket.run.close(self.ticket, self._outcome)
+
+    def deliver(self) -> Any:
+        outcome = self._outcome
+        breakpoints.visit(self.ticket, outcome)
+        if self.must_run and not outcome.edited:
+            if self._error:
+                raise self._error
+            return self.value
+        if outcome.error:
+            raise exceptions.decode(outcome.error)
+        return self._decode(outcome.value, outcome.types)
+
+    def _decode(self, value: Any, types: values.Types) -> Any:
+        try:
+            return values.decode(value, types)
+        except values.Unreplayable as why:
+            raise self.ticket.run.cannot_replay(self.ticket, str(why)) from None

@@ -1,0 +1,50 @@
+"""Reach cassettes in a folder or at an fsspec URL."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import IO, Any
+
+from replaykit.cassette.writer import create
+from replaykit.errors import CassetteError
+
+
+def open_file(path: str) -> IO[bytes]:
+    if "://" not in path:
+        return open(path, "rb")
+    filesystem, inner = _remote(path)
+    try:
+        return filesystem.open(inner, "rb")  # type: ignore[no-any-return]
+    except OSError:
+        raise
+    except Exception as error:  # Each store's client has errors of its own.
+        raise CassetteError(f"{path} cannot be read: {error}") from None
+
+
+def copy(source: str, target: str) -> None:
+    with open_file(source) as original, open(create(target), "wb") as duplicate:
+        shutil.copyfileobj(original, duplicate)
+
+
+def cassettes_in(folder: str) -> list[str]:
+    if "://" not in folder:
+        if not os.path.isdir(folder):
+            raise CassetteError(f"{folder} is not a folder. Name the one that cassettes are recorded to.")
+        return sorted(str(path) for path in Path(folder).rglob("*.jsonl") if path.is_file())
+    filesystem, inner = _remote(folder)
+    try:
+        found = filesystem.find(inner)
+    except Exception as error:
+        raise CassetteError(f"{folder} cannot be listed: {error}") from None
+    return sorted(filesystem.unstrip_protocol(path) for path in found if path.endswith(".jsonl"))
+
+
+def _remote(url: str) -> tuple[Any, str]:
+    try:
+        import fsspec
+
+        return fsspec.url_to_fs(url)  # type: ignore[no-any-return]
+    except (ImportError, ValueError) as error:
+        raise CassetteError(
+            f'{url} cannot be opened: {error}. For S3, run in a clone of replaykit: pip install ".[s3]"'
+        ) from None

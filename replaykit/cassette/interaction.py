@@ -1,0 +1,75 @@
+"""The two halves of a step: what the program asked for, and what it got."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from replaykit.cassette.format import parse, to_text
+from replaykit.providers import APIS, Json, Reply
+
+Kind = Literal["input", "model", "tool", "http"]
+Effect = Literal["read", "write", "local", "agent"]
+"""`agent` is a framework's wrapper around another agent; users declare only the other three."""
+Source = Literal["live", "recorded", "stub", "today"]
+Headers = list[tuple[str, str]]
+
+ENTERED: tuple[Effect, ...] = ("local", "agent")
+"""The effects of tools whose bodies run again in a replay."""
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: Kind
+    name: str
+    body: str = ""
+    """A tool's arguments as JSON, or the body of an HTTP request."""
+    effect: Effect = "write"
+    method: str = ""
+    url: str = ""
+    headers: Headers = field(default_factory=list)
+    binary: bool = False
+    api: str | None = None
+
+    @property
+    def request(self) -> Json:
+        """The form that users see and edit."""
+        if self.kind == "http":
+            headers = dict(self.headers)
+            return {"method": self.method, "url": self.url, "headers": headers, "body": parse(self.body)}
+        return parse(self.body) if self.body else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Json = None
+    types: Json = None
+    """What turns `value` back into Python objects; see `values`."""
+    error: dict[str, Any] | None = None
+    """An exception; see `exceptions`. With a status too, it cut the response short."""
+    status: int | None = None
+    headers: Headers = field(default_factory=list)
+    chunks: list[bytes] = field(default_factory=list)
+    ended: Literal["closed", "cancelled"] | None = None
+    """How the program itself cut the call short, if it did."""
+    lost: str | None = None
+    """Why this outcome could not be stored."""
+    edited: bool = False
+
+    @cached_property
+    def body(self) -> str:
+        return to_text(b"".join(self.chunks))[0]
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or self.ended == "cancelled" or (self.status or 0) >= 400
+
+    def result(self, call: Call) -> Json:
+        """The form that users see and edit."""
+        if self.status is None:
+            return self.value
+        if call.api in APIS:
+            return APIS[call.api].assemble(b"".join(self.chunks).decode(errors="replace"))
+        return {"status": self.status, "headers": dict(self.headers), "body": parse(self.body)}
+
+    def reply(self, call: Call) -> Reply:
+        return APIS[call.api].reply(self.result(call)) if call.api in APIS and self.status else Reply()

@@ -1,0 +1,213 @@
+"""A cassette as users and the engine read it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+from replaykit.cassette import exceptions, schema
+from replaykit.cassette.format import to_bytes
+from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.ranges import Texts
+from replaykit.errors import ReplaykitError
+from replaykit.providers import APIS, Json, Message, Reply, ToolCall, Usage
+
+_PUBLIC = (
+    *("n", "kind", "name", "agent", "role", "status", "request", "result", "text", "thinking"),
+    *("error", "seconds", "at", "parent", "source_id"),
+)
+
+
+class Step:
+    """One numbered interaction. `docs/reference.md` lists the attributes that are public."""
+
+    def __init__(self, start: schema.Start, texts: Texts) -> None:
+        self.start = start
+        self.end: schema.End | None = None
+        self.n, self.kind, self.name = start.n, start.kind, start.name
+        self.agent, self.role = start.agent, start.role or "worker"
+        self.parent, self.at, self.source_id = start.parent, start.at, start.source_id
+        self._texts = texts
+        self._sent = texts.add(start.request)
+        self._asked = texts.add(start.asked.request) if start.asked else self._sent
+
+    @property
+    def status(self) -> Literal["ok", "error", "unfinished"]:
+        if self.outcome is None:
+            return "unfinished"
+        return "error" if self.outcome.failed else "ok"
+
+    @property
+    def request(self) -> Json:
+        return self.call.request
+
+    @property
+    def result(self) -> Json:
+        return self.outcome and self.outcome.result(self._bare_call)
+
+    @property
+    def text(self) -> str | None:
+        return self.reply.text if self.kind == "model" and self.outcome else None
+
+    @property
+    def thinking(self) -> str | None:
+        return self.reply.thinking or None
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return self.reply.tool_calls
+
+    @property
+    def messages(self) -> list[Message]:
+        return APIS[self.start.api].messages(self.request) if self.start.api in APIS else []
+
+    @property
+    def tools(self) -> dict[str, Json]:
+        return APIS[self.start.api].tools(self.request) if self.start.api in APIS else {}
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.reply.usage
+
+    @property
+    def error(self) -> str | None:
+        if self.outcome is None or not self.outcome.failed:
+            return self.reply.error
+        if self.outcome.error:
+            return exceptions.describe(self.outcome.error)
+        if self.outcome.ended == "cancelled":
+            return "cancelled"
+        return f"HTTP {self.outcome.status}" + (f": {self.reply.error}" if self.reply.error else "")
+
+    @property
+    def seconds(self) -> float | None:
+        return round(self.end.time - self.start.time, 6) if self.end else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PUBLIC} | {
+            "tool_calls": [vars(call) for call in self.tool_calls],
+            "usage": self.usage and vars(self.usage),
+        }
+
+    @property
+    def call(self) -> Call:
+        return self._as_call(self.start, self._texts[self._sent])
+
+    @property
+    def asked(self) -> Call:
+        """What the program asked for, which in a fork may not be what was sent."""
+        return self._as_call(self.start.asked or self.start, self._texts[self._asked])
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        if (end := self.end) is None:
+            return None
+        body = to_bytes(end.body, end.binary)
+        edges = [0, *accumulate(end.chunks[:-1]), len(body)]
+        chunks = [body[a:b] for a, b in pairwise(edges) if body[a:b]]
+        error = end.error.model_dump() if end.error else None
+        return Outcome(end.value, end.types, error, end.status, end.headers, chunks, end.ended, end.lost, end.edited)
+
+    @cached_property
+    def reply(self) -> Reply:
+        return self.outcome.reply(self._bare_call) if self.outcome else Reply()
+
+    @property
+    def _bare_call(self) -> Call:
+        return self._as_call(self.start, "")
+
+    def _as_call(self, line: schema.Request, body: str) -> Call:
+        where = (line.method or "", line.url, line.headers or [])
+        return Call(self.kind, line.name, body, self.start.effect, *where, line.binary, self.start.api)
+
+    def __repr__(self) -> str:
+        return f"<Step {self.n}: {self.kind} {self.name!r} by {self.agent!r}, {self.status}>"
+
+
+@dataclass(repr=False, eq=False)
+class Cassette:
+    """One run. `docs/reference.md` lists the attributes that are public."""
+
+    path: str
+    header: schema.Header
+    by_number: dict[int, Step] = field(default_factory=dict)
+    events: list[tuple[int, bool]] = field(default_factory=list)
+    """Each step's number with False as it started and True as it ended, in the order that this happened."""
+    reads: dict[str, list[float]] = field(default_factory=dict)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    hooks: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    missed: list[schema.Uncaptured] = field(default_factory=list)
+    finish: schema.Finish | None = None
+    torn: bool = False
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return sorted(self.by_number.values(), key=lambda step: step.n)
+
+    def step(self, n: int) -> Step:
+        if n not in self.by_number:
+            raise ReplaykitError(
+                f"{self.path} has no step {n}: it has {len(self.steps)}. See: replaykit show {self.path}"
+            )
+        return self.by_number[n]
+
+    @property
+    def outcome(self) -> Literal["pass", "fail"] | None:
+        return self.finish.outcome if self.finish else None
+
+    @property
+    def output(self) -> str:
+        return self.finish.output if self.finish else ""
+
+    @property
+    def complete(self) -> bool:
+        return not self.gaps
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why the cassette is incomplete."""
+        gaps = ["its last line is torn"] if self.torn else []
+        if self.finish is None:
+            gaps.append("it has no closing line: the run was killed or is still going, or the file was cut")
+        for step in self.steps:
+            if why := step.start.lost or (step.end and step.end.lost):
+                gaps.append(f"step {step.n} cannot be replayed: {why}")
+        return gaps
+
+    @cached_property
+    def uncaptured(self) -> list[schema.Uncaptured]:
+        captured = {step.name for step in self.steps if step.kind == "tool"}
+        tools: dict[str, schema.Uncaptured] = {}
+        for step in self.steps:
+            for call in step.tool_calls:
+                if call.name not in captured and step.end and call.name not in step.end.hooked:
+                    reason = f"the model called it at step {step.n}, but no call to it was recorded"
+                    tools.setdefault(call.name, schema.Uncaptured(kind="tool", name=call.name, reason=reason))
+        return [*tools.values(), *self.missed]
+
+    def descendants(self, step: Step) -> list[Step]:
+        found = list(self._children.get(step.n, ()))
+        for child in found:
+            found += self._children.get(child.n, ())
+        return sorted(found, key=lambda step: step.n)
+
+    @cached_property
+    def _children(self) -> dict[int | None, list[Step]]:
+        children: dict[int | None, list[Step]] = {}
+        for step in self.steps:
+            children.setdefault(step.parent, []).append(step)
+        return children
+
+    def to_json(self, steps: list[Step] | None = None) -> dict[str, Any]:
+        return {
+            "complete": self.complete,
+            "outcome": self.outcome,
+            "output": self.output,
+            "tags": self.tags,
+            "uncaptured": [entry.model_dump(include={"kind", "name", "reason"}) for entry in self.uncaptured],
+            "steps": [step.to_json() for step in steps or self.steps],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Cassette {self.path!r}: {len(self.steps)} steps, outcome {self.outcome}>"

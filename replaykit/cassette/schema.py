@@ -1,0 +1,151 @@
+"""The lines of a cassette. Fields that a reader does not know are ignored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from replaykit.cassette.interaction import Effect, Headers, Kind, Source
+from replaykit.cassette.ranges import Part
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class Program(Record):
+    kind: Literal["script", "module", "entrypoint"]
+    target: str
+    """A path, a module, or `module:function`."""
+    folder: str = "."
+    """Where it ran, from the project's root."""
+    source: str = "."
+    """For an entry point, where its module was imported from, from the project's root."""
+
+
+class Parent(Record):
+    id: str
+    path: str
+    edits: list[str] = []
+    fork_at: int | None = None
+
+
+class Header(Record):
+    id: str
+    created: Annotated[float, Field(ge=0, lt=2e11)]
+    program: Program | None = None
+    block: bool = False
+    """Whether only a `record()` block of the program was recorded."""
+    python: str = ""
+    timezone: str | None = None
+    hash_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    personal: list[str] = []
+    tags: dict[str, str] = {}
+    parent: Parent | None = None
+
+
+class Request(Record):
+    name: str
+    method: str | None = ""
+    url: str = ""
+    headers: Headers | None = None
+    binary: bool = False
+    lost: str | Literal[False] = False
+    request: list[Part] = []
+
+
+class Start(Request):
+    t: Literal["start"]
+    n: Annotated[int, Field(ge=1)]
+    kind: Kind
+    effect: Effect
+    api: str | None = None
+    asked: Request | None = None
+    agent: str = "main"
+    role: str | None = None
+    lane: str = "0"
+    parent: int | None = None
+    at: str | None = None
+    time: float = 0
+    source_id: str | None = None
+
+
+class Error(Record):
+    model_config = ConfigDict(extra="allow")
+    classes: Annotated[list[str], Field(min_length=1)]
+    message: str
+    state: dict[str, Any]
+
+
+class End(Record):
+    t: Literal["end"]
+    n: int
+    time: float = 0
+    source: Source = "live"
+    value: Any = None
+    types: dict[str, Any] | None = None
+    error: Error | None = None
+    status: int | None = None
+    headers: Headers = []
+    body: str = ""
+    binary: bool = False
+    chunks: list[Annotated[int, Field(ge=1)]] = []
+    ended: Literal["closed", "cancelled"] | None = None
+    lost: str | None = None
+    edited: bool = False
+    hooked: list[str] = []
+    """Of the tools that this reply calls, those that were being captured."""
+
+
+class Reads(Record):
+    t: Literal["reads"]
+    values: dict[str, list[float | int]] = {}
+    environment: dict[str, str | None] = {}
+    stdin: str = ""
+
+
+class Hook(Record):
+    t: Literal["hook"]
+    function: str
+    name: str
+
+
+class Tags(Record):
+    t: Literal["tags"]
+    tags: dict[str, str] = {}
+
+
+class Uncaptured(Record):
+    kind: str
+    name: str
+    reason: str
+
+
+class Missed(Uncaptured):
+    t: Literal["uncaptured"]
+
+
+class Stop(Record):
+    """Why a replay or fork could not go on."""
+
+    kind: Literal["divergence", "unsafe", "held", "limit", "model", "edit"]
+    message: str
+    step: int | None = None
+    recorded: Any = None
+    actual: Any = None
+    name: str | None = None
+
+
+class Finish(Record):
+    t: Literal["finish"]
+    time: float = 0
+    outcome: Literal["pass", "fail"] | None = None
+    exit_status: int = 0
+    error: str | None = None
+    output: str = ""
+    stop: Stop | None = None
+    applied: list[int] = []
+    """The positions of the edits that took effect."""
+
+
+Line = Start | End | Reads | Hook | Tags | Missed | Finish
+LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="t")])

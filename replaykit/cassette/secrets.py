@@ -1,0 +1,112 @@
+"""Recognise credentials, by their shape or by the name that they go under.
+
+The text searched is often JSON inside JSON, so nothing here may match part of an escape sequence or
+a closing quote. What to do with a find is the job of `redaction`.
+"""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+WORD_START = r"(?:(?<![\w\\+-])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"
+
+# Each shape has a hint, because `in` is some fifty times faster than a search that finds nothing.
+_SHAPES = [
+    (hint, re.compile(WORD_START + pattern))
+    for hint, pattern in [
+        ("sk-", r"(?P<secret>sk-(?=[\w-]*[0-9A-Z])[\w-]{16,}|sk-(?:proj|ant)-[\w-]{8,})"),
+        ("k_live_", r"(?P<secret>[sr]k_live_\w{10,})"),
+        ("k_test_", r"(?P<secret>[sr]k_test_\w{10,})"),
+        ("whsec_", r"(?P<secret>whsec_\w{16,})"),
+        ("gsk_", r"(?P<secret>gsk_\w{20,})"),
+        ("xai-", r"(?P<secret>xai-[A-Za-z0-9]{20,})"),
+        ("hf_", r"(?P<secret>hf_[A-Za-z0-9]{30,})"),
+        ("AIza", r"(?P<secret>AIza[\w-]{30,})"),
+        ("ya29.", r"(?P<secret>ya29\.[\w-]{20,})"),
+        ("AKIA", r"(?P<secret>AKIA[0-9A-Z]{16})\b"),
+        ("ASIA", r"(?P<secret>ASIA[0-9A-Z]{16})\b"),
+        *((f"gh{kind}_", rf"(?P<secret>gh{kind}_[A-Za-z0-9]{{20,}})") for kind in "pousr"),
+        ("github_pat_", r"(?P<secret>github_pat_\w{20,})"),
+        ("glpat-", r"(?P<secret>glpat-[\w-]{16,})"),
+        ("xox", r"(?P<secret>xox[abeprs]-[\w-]{10,})"),
+        ("eyJ", r"(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
+        ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]*\d)[\w.~+/-]{11,}[\w-]=*)"),
+        ("PRIVATE KEY", r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^\"-]+-----END [A-Z ]+-----)"),
+        ("@", r"[a-z][a-z0-9+]{1,20}://[^\s/:@\"\\]*:(?P<secret>[^\s/@\"\\]+)@"),
+    ]
+]
+
+_STRONG = (
+    r"pass(?:word|wd|phrase)|secret|authorization|cookie|api[_-]?key|(?:access|secret|private|subscription)"
+    r"[_-]?key|(?:access|refresh|id|auth|api|bot|session|security|bearer)[_-]?token"
+)
+# These also name harmless things (a logprob's token, a cache's key), so their value must look random.
+_WEAK = r"token|key|sig|signature|credentials?|auth"
+_HINTS = ("pass", "secret", "auth", "cookie", "key", "token", "sig", "credential")
+
+_QUOTED = re.compile(
+    rf"(?:(?P<strong>{_STRONG})|[\"']token)(?:\\*[\"']\s?:\s?|=)(?P<escapes>\\*)(?P<quote>[\"'])", re.I
+)
+_PARAMETER = re.compile(
+    rf"(?:^|[?&]|--)(?:[\w-]{{0,40}}?(?P<strong>{_STRONG})|(?:x-\w+-)?(?:{_WEAK}))"
+    r"=(?P<secret>[^\s&\"'\\<>#]+)",
+    re.I,
+)
+_ASSIGNMENT = re.compile(rf"(?:{_STRONG.upper()}|_TOKEN)=(?P<secret>[\w.~+/-]+=*)")
+_FIELD = re.compile(rf"(?:{_STRONG})$", re.I)
+_NAME = re.compile(rf"(?:{_STRONG})(?:$|[_-](?![a-z_-]*(?:file|path|url|name)$))", re.I)
+_WEAK_NAME = re.compile(rf"(?:^|[_-])(?:{_WEAK}|pass|pat|dsn)$", re.I)
+_NOT_SECRET = re.compile(r"idempotency|(?:cache|sort|partition|primary|routing|project|page)[_-]", re.I)
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether `value` can be replaced wherever it stands without hitting ordinary words or numbers."""
+    if len(value) < 6 or value.replace(".", "").isdigit():
+        return False
+    return len(value) >= 12 or any(character.isdigit() for character in value)
+
+
+def is_secret_field(name: str, value: str) -> bool:
+    """For a key of a JSON object, where most names are the program's own data."""
+    return bool(value and _FIELD.search(name)) or (name == "token" and _is_token(value))
+
+
+def is_secret_setting(name: str, value: str) -> bool:
+    """For a header, a flag or an environment variable."""
+    if not value or value.lower() in ("true", "false", "0", "1") or _NOT_SECRET.search(name):
+        return False
+    return bool(_NAME.search(name) or (len(value) > 5 and _WEAK_NAME.search(name)))
+
+
+def find(text: str) -> Iterator[Span]:
+    for hint, pattern in _SHAPES:
+        if hint in text:
+            yield from (match.span("secret") for match in pattern.finditer(text))
+    lowered = text.lower()
+    if not any(hint in lowered for hint in _HINTS):
+        return
+    for match in _QUOTED.finditer(text):
+        end = _closing_quote(text, match.end(), match["quote"], len(match["escapes"]))
+        if end > match.end() and (match["strong"] or _is_token(text[match.end() : end])):
+            yield match.end(), end
+    if "=" in text:
+        for match in _PARAMETER.finditer(text):
+            if match["strong"] or _is_token(match["secret"]):
+                yield match.span("secret")
+        yield from (m.span("secret") for m in _ASSIGNMENT.finditer(text) if is_distinctive(m["secret"]))
+
+
+def _is_token(value: str) -> bool:
+    return len(value) >= 12 and " " not in value and (len(value) >= 16 or not value.isalpha())
+
+
+def _closing_quote(text: str, start: int, quote: str, escapes: int) -> int:
+    """Where the string ends whose opening quote had this many backslashes; `start` if it does not."""
+    for match in re.finditer(r"(?<!\\)(\\*)([\"'])", text[start : start + 8192]):
+        count, character = len(match[1]), match[2]
+        if character == quote and count % (2 * escapes + 2) == escapes:
+            return start + match.start(2) - escapes
+        if character == '"' and count % 2 == 0:
+            break  # The string around this one ends first.
+    return start

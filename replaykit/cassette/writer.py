@@ -1,0 +1,120 @@
+"""The one way to a cassette: everything is redacted, chained and appended here.
+
+Each line reaches the operating system before its method returns, so a crash loses nothing that was
+written. A writer never raises into its host: after a fault it logs, and the cassette stays incomplete.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from replaykit.cassette.format import MAX_BODY, VERSION, dumps, seal
+from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.ranges import Packer
+from replaykit.cassette.redaction import Redactor
+
+log = logging.getLogger("replaykit")
+
+Line = dict[str, Any]
+
+TOO_LARGE = f"it is larger than {MAX_BODY >> 20} MB"
+
+
+def create(path: str | os.PathLike[str]) -> int:
+    """Open a new file for a cassette. Raises FileExistsError rather than overwrite one."""
+    if folder := os.path.dirname(path):
+        os.makedirs(folder, exist_ok=True)
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+
+
+class Writer:
+    def __init__(self, descriptor: int, path: str, redactor: Redactor, header: Line) -> None:
+        self.path = path
+        self.redactor = redactor
+        self.failed = False
+        self._descriptor: int | None = descriptor
+        self._packer = Packer()
+        self._digest = b""
+        self._lock = threading.RLock()
+        self._backlog: list[Callable[[], Line]] = []
+        self._append(lambda: {"replaykit": VERSION} | redactor.value(header))
+
+    def note(self, kind: str, **fields: Any) -> None:
+        self._append(lambda: {"t": kind} | self.redactor.value(fields))
+
+    def reads(self, values: dict[str, list[float]]) -> None:
+        """Readings of the clock and of random sources, which only chance makes look like card numbers."""
+        self._append(lambda: {"t": "reads", "values": values})
+
+    def start(self, n: int, call: Call, asked: Call | None, **fields: Any) -> None:
+        """The intent. `asked` is what the program asked for, where a fork sent something else."""
+
+        def line() -> Line:
+            line = {"t": "start", "n": n, "kind": call.kind, "effect": call.effect, "api": call.api}
+            line |= self._call(call) | {"asked": asked and self._call(asked)}
+            return {**line, **self.redactor.value(fields)}
+
+        self._append(line)
+
+    def end(self, n: int, outcome: Outcome, **fields: Any) -> None:
+        def line() -> Line:
+            line: Line = {"t": "end", "n": n, "status": outcome.status, "ended": outcome.ended}
+            line |= {"edited": outcome.edited, "lost": outcome.lost} | fields
+            stored = {"headers": self.redactor.headers(outcome.headers)}
+            stored |= self.redactor.value({key: getattr(outcome, key) for key in ("value", "types", "error")})
+            if outcome.chunks:
+                body, binary, sizes = self.redactor.chunks(outcome.chunks)
+                return line | stored | {"body": body, "binary": binary, "chunks": len(sizes) > 1 and sizes}
+            return line | (stored if len(dumps(stored)) <= MAX_BODY else {"lost": TOO_LARGE})
+
+        self._append(line)
+
+    def close(self) -> None:
+        with self._lock:
+            descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _call(self, call: Call) -> Line:
+        headers = self.redactor.headers(call.headers)  # First, so that their secrets are known in the rest.
+        url = self.redactor.text(call.url)
+        too_large = len(call.body) > MAX_BODY
+        return {
+            "name": self.redactor.text(call.name),
+            "method": call.method,
+            "url": url,
+            "headers": headers if call.kind == "http" else None,
+            "binary": call.binary,
+            "lost": too_large and TOO_LARGE,
+            "request": self._packer.pack("" if too_large else self.redactor.request(call.body)),
+        }
+
+    def _append(self, build: Callable[[], Line]) -> None:
+        with self._lock:
+            # The garbage collector can close a stream, and so land here, in the middle of a write.
+            self._backlog.append(build)
+            if len(self._backlog) > 1:
+                return
+            try:
+                for pending in self._backlog:
+                    if self._descriptor is not None:
+                        self._write(self._descriptor, pending())
+            except Exception as error:
+                log.warning("replaykit stopped recording to %s, which is incomplete: %r", self.path, error)
+                self.failed = True
+                self.close()
+            finally:
+                self._backlog.clear()
+
+    def _write(self, descriptor: int, line: Line) -> None:
+        text = dumps({key: item for key, item in line.items() if _worth_storing(key, item)})
+        sealed, self._digest = seal(text.encode(errors="backslashreplace"), self._digest)
+        data = memoryview(sealed + b"\n")
+        while data:
+            data = data[os.write(descriptor, data) :]
+
+
+def _worth_storing(key: str, item: Any) -> bool:
+    return item is not None and (key == "value" or (item is not False and item not in ("", [], {})))

@@ -1,0 +1,42 @@
+"""The `replaykit` command. Each command imports what it needs when it runs, to keep `--help` quick."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from replaykit.errors import Divergence, ReplaykitError
+
+
+def main() -> None:
+    from replaykit.cli import commands, terminal
+
+    # As an exception, so that probes are ended and temporary files removed on the way out.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    arguments = sys.argv[1:]
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+
+    def fail(message: str, status: int, **facts: object) -> NoReturn:
+        terminal.say(message)
+        if "--json" in own:
+            terminal.print_json({"error": message, **facts})
+        sys.exit(status)
+
+    try:
+        commands.app(prog_name="replaykit")
+    except Divergence as error:
+        fail(str(error), error.exit_status, step=error.step, recorded=error.recorded, actual=error.actual)
+    except ReplaykitError as error:
+        fail(str(error), error.exit_status)
+    except RecursionError:
+        fail("A value is nested too deeply to work with. See it as it is stored, with grep or less.", 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    except SystemExit as ending:
+        if ending.code == 130:
+            terminal.say("Interrupted.")
+        raise
+
+
+__all__ = ["main"]

@@ -1,0 +1,206 @@
+"""The commands: read the arguments, call the library, hand the result to a report."""
+
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import replaykit
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+
+INCONCLUSIVE = 4
+
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"replaykit {replaykit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print the version and exit.")] = False,
+) -> None:
+    """Record an LLM agent's run, replay it, ask what if, and find the step that lost it.
+
+    Start with: replaykit demo
+    """
+
+
+def _command(example: str, **settings: Any) -> Callable[[Callable[..., None]], object]:
+    return app.command(epilog=f"\b\nExample:\n  replaykit {example}", **settings)
+
+
+@_command("demo")
+def demo(
+    folder: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="A new folder to work in.")] = None,
+    model_url: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The model to use there.")] = None,
+) -> None:
+    """Watch a refund incident get recorded, replayed and explained."""
+    from replaykit.demo import tour
+
+    raise typer.Exit(tour.run(folder, model_url, model))
+
+
+@_command("record -o run.jsonl -- python agent.py", context_settings={"allow_interspersed_args": False})
+def record(
+    output: Annotated[str, Option("-o", "--output", metavar="FILE", help="The cassette to write.")],
+    command: Annotated[list[str] | None, Argument(metavar="-- python agent.py ARGS")] = None,
+    tool: Annotated[list[str] | None, o.many("--tool", "MODULE:FUNCTION", "Capture this as a tool.")] = None,
+    redact: Annotated[
+        list[str] | None, o.many("--redact", "RULE", "Replace by tokens: email, card, phone or a regex.")
+    ] = None,
+    tag: Annotated[list[str] | None, o.many("--tag", "KEY=VALUE", "Label the run.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Run a program and record it. Exits as the program did."""
+    from replaykit.runner import programs, recorder
+
+    tags = o.pairs("--tag", "KEY=VALUE", tag)
+    recorder.become(programs.typed(command or []), output, overwrite, tool or [], redact or [], tags)
+
+
+@_command("show run.jsonl 5")
+def show(
+    file: o.File,
+    step: Annotated[str | None, Argument(metavar="[STEP]", help="A number, a name, or name#2.")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show a run's timeline, or one step in full."""
+    from replaykit.engine.selectors import Selector
+
+    cassette = replaykit.load(file)
+    steps = None if step is None else Selector(step, cassette).recorded()
+    if as_json:
+        terminal.print_json(cassette.to_json(steps))
+        return
+    from replaykit.cli.reports import timeline
+
+    if steps:
+        timeline.show_steps(steps)
+    else:
+        timeline.show(cassette)
+
+
+@_command("replay run.jsonl --break 5")
+def replay(
+    file: o.File,
+    command: o.Command = None,
+    breaks: Annotated[list[str] | None, o.many("--break", "STEP", "Open the debugger at this step.")] = None,
+    allow: o.Allow = None,
+    ignore: o.Ignore = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run the program again on the recorded answers, offline."""
+    from replaykit.session import Session
+
+    session = Session(file, command, allow=allow, ignore=ignore)
+    result = session.replay(breaks or [], sys.stderr if as_json else None)
+    if session.program.kind == "entrypoint":
+        terminal.say(f"Output: {result.output}")
+    ending = f" The run {result.outcome}ed." if result.outcome else ""
+    terminal.say("\n".join([f"Replayed all {len(result.steps)} steps faithfully.{ending}", *result.notes]))
+    if as_json:
+        terminal.print_json(result.to_json())
+
+
+@_command("whatif run.jsonl --set 5.result.state=settled")
+def whatif(
+    file: o.File,
+    command: o.Command = None,
+    settings: Annotated[
+        list[str] | None, o.many("--set", "EDIT", "STEP.result=VALUE, STEP.request=VALUE or STEP.text=VALUE.")
+    ] = None,
+    raises: Annotated[
+        list[str] | None, o.many("--raise", "STEP=ERROR", "Fail a step: TimeoutError, 'KeyError: x' or 503.")
+    ] = None,
+    self_check: Annotated[
+        list[str] | None, o.many("--self-check", "STEP", "Ask the model to check its work at this step.")
+    ] = None,
+    start: Annotated[str | None, Option("--from", metavar="STEP", help="Go live from this step.")] = None,
+    samples: Annotated[int | None, Option(metavar="N", help="Probes in each arm.  [default: 20]")] = None,
+    output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Save the forks here.")] = None,
+    expect: o.Expect = None,
+    check: o.Check = None,
+    stub: o.Stub = None,
+    allow: o.Allow = None,
+    ignore: o.Ignore = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    jobs: o.Jobs = None,
+    timeout: o.Timeout = None,
+    max_steps: o.MaxSteps = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Would the run have passed, had a step gone otherwise?"""
+    from replaykit import api
+    from replaykit.cli.reports import answers
+    from replaykit.engine import edits as editing
+    from replaykit.session import Session
+
+    edits = o.edits(settings)
+    edits += [editing.raising(*pair) for pair in o.pairs("--raise", "STEP=ERROR", raises).items()]
+    edits += map(editing.self_checking, self_check or ())
+    session = Session(
+        file,
+        command,
+        samples=samples,
+        expect=expect,
+        check=check,
+        stubs=o.stubs(stub),
+        allow=allow,
+        ignore=ignore,
+        model=model,
+        model_url=model_url,
+        jobs=jobs,
+        timeout=timeout,
+        max_steps=max_steps,
+    )
+    with terminal.progress() as advance:
+        answer = api.ask_what_if(session, edits, start, output, lambda *so_far: advance(*answers.so_far(*so_far)))
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        answers.what_if(answer, edits, session.plan.model)
+    raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
+
+
+@_command("diff failed.jsonl passed.jsonl")
+def diff(
+    left: Annotated[str, Argument(metavar="FILE")],
+    right: Annotated[str, Argument(metavar="FILE")],
+    as_json: o.AsJson = False,
+) -> None:
+    """Show where two runs part."""
+    from replaykit.analysis import comparison
+    from replaykit.cli.reports import differences
+
+    found = comparison.diff(replaykit.load(left), replaykit.load(right))
+    if as_json:
+        terminal.print_json(found.to_json())
+    else:
+        differences.show(found)
+
+
+@_command("verify run.jsonl")
+def verify(file: o.File, as_json: o.AsJson = False) -> None:
+    """Check that a cassette is whole and unchanged."""
+    from replaykit.errors import DamagedCassette
+    from replaykit.text import plural, printable
+
+    try:
+        cassette = replaykit.load(file)
+        steps, problems = len(cassette.steps), [f"{file} is incomplete: {gap}." for gap in cassette.gaps]
+    except DamagedCassette as error:
+        steps, problems = 0, [str(error)]
+    if as_json:
+        terminal.print_json({"ok": not problems, "steps": steps, "problems": problems})
+    else:
+        print(printable("\n".join(problems) or f"{file} is whole: {plural(steps, 'step')}, and every hash holds."))
+    raise typer.Exit(3 if problems else 0)

@@ -1,0 +1,1 @@
+"""Results as people read them. Scripts get `--json` instead."""

@@ -1,0 +1,152 @@
+"""A run at a glance, and one step in full."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.text import Text
+
+from replaykit.cassette.format import dumps
+from replaykit.cassette.model import Cassette, Step
+from replaykit.cli import terminal
+from replaykit.providers import Json, Message, ToolCall
+from replaykit.text import one_line, plural, printable
+
+OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", None: "bold yellow"}
+_KIND_STYLES = {"input": "white", "model": "cyan", "tool": "magenta", "http": "blue"}
+_SOURCES = {"stub": "stubbed", "today": "today's world"}
+
+
+def show(cassette: Cassette) -> None:
+    console = terminal.console()
+    _heading(console, cassette)
+    agent_width = min(16, max((len(step.agent) for step in cassette.steps), default=0))
+    number_width = len(str(max(cassette.by_number, default=0))) + 1
+    depths: dict[int | None, int] = {None: -1}
+    for step in cassette.steps:
+        depths[step.n] = depths.get(step.parent, -1) + 1
+        inset = "  " * min(depths[step.n], 8)
+        line = Text.assemble((f"{step.n:>{number_width}}  ", "bold"), f"{one_line(step.agent, 16):<{agent_width}}  ")
+        margin = " " * len(line) + inset
+        line.append(inset + title(step), _KIND_STYLES[step.kind])
+        console.print(line.append(f"  {' · '.join(_facts(step))}".rstrip(), "dim"))
+        for mark, text, style in _lines(step):
+            console.print(
+                Text.assemble(
+                    margin, (f"{mark} ", "dim"), (one_line(text, max(30, console.width - len(margin) - 3)), style)
+                )
+            )
+    _footing(console, cassette)
+
+
+def show_steps(steps: list[Step]) -> None:
+    console = terminal.console()
+    for step in steps:
+        facts = " · ".join([f"{one_line(step.agent, 60)} ({step.role})", step.status, *_facts(step)])
+        console.print(Text.assemble((f"Step {step.n}: {title(step)}", "bold"), (f"  {facts}", "dim")))
+        sections = [(message.role, _said(message)) for message in step.messages]
+        if not sections and step.kind != "input":
+            sections = [("request", _pretty(step.request))]
+        sections += [("tools offered", ", ".join(step.tools)), ("thinking", step.thinking or "")]
+        if step.text or step.tool_calls:
+            sections.append(("reply", _said(Message("assistant", step.text or "", step.tool_calls))))
+        elif step.outcome and not (step.error and step.result is None):
+            sections.append(("result", _pretty(step.result)))
+        for name, text in [*sections, ("error", step.error or "")]:
+            if text:
+                console.print(Text(f"\n{printable(name)}", "bold red" if name == "error" else "bold cyan"))
+                console.print(textwrap.indent(printable(text), "  "))
+        console.print()
+
+
+def title(step: Step) -> str:
+    return "input" if step.kind == "input" else f"{step.kind} {one_line(step.name, 70)}"
+
+
+def result_of(step: Step) -> str:
+    if step.status == "unfinished":
+        return "started, outcome unknown"
+    if step.kind == "model":
+        said = _said(Message("assistant", step.text or "", step.tool_calls))
+        return " ".join(filter(None, [said, step.error])) or "(nothing)"
+    if step.kind == "http" and step.result:
+        cut = f" ({step.error})" if step.outcome and step.outcome.error else ""
+        return f"{step.result['status']} {_compact(step.result['body'])}{cut}"
+    return step.error or dumps(step.result)
+
+
+def _heading(console: Console, cassette: Cassette) -> None:
+    header = cassette.header
+    facts = [
+        plural(len(cassette.steps), "step"),
+        f"{datetime.fromtimestamp(header.created, UTC):%Y-%m-%d %H:%M:%S} UTC",
+    ]
+    if tokens := sum(step.usage.input + step.usage.output for step in cassette.steps if step.usage):
+        facts.append(plural(tokens, "token"))
+    if header.program:
+        facts.append(header.program.target)
+    facts += (f"{name}={value}" for name, value in cassette.tags.items())
+    console.print(Text.assemble((printable(cassette.path), "bold"), (f"  {one_line(' · '.join(facts), 400)}", "dim")))
+    if header.parent and header.parent.fork_at:
+        edits = f" with {', '.join(header.parent.edits)}" * bool(header.parent.edits)
+        console.print(one_line(f"A fork of {header.parent.path}{edits}, live from step {header.parent.fork_at}", 400))
+    console.print()
+
+
+def _footing(console: Console, cassette: Cassette) -> None:
+    finish = cassette.finish
+    line = Text.assemble("\nOutcome: ", (cassette.outcome or "unknown", OUTCOME_STYLES[cassette.outcome]))
+    why = finish and (finish.error or (finish.stop and finish.stop.message))
+    if why or (finish and finish.exit_status):
+        line.append(f"  {one_line(why or f'exit status {finish and finish.exit_status}', 300)}")
+    console.print(line)
+    if cassette.output.strip():
+        console.print(f"Output:  {one_line(cassette.output[-2000:], console.width * 2)}")
+    for gap in cassette.gaps:
+        console.print(Text(f"Incomplete: {one_line(gap, 300)}", "yellow"))
+    for entry in cassette.uncaptured:
+        console.print(Text(one_line(f"Not captured: {entry.kind} {entry.name}: {entry.reason}", 300), "yellow"))
+
+
+def _facts(step: Step) -> Iterator[str]:
+    if step.end and step.end.edited:
+        yield "edited"
+    if step.end and step.end.source in _SOURCES:
+        yield _SOURCES[step.end.source]
+    if step.usage:
+        yield f"{step.usage.input:,}+{step.usage.output:,} tokens"
+    if step.seconds is not None and step.kind != "input":
+        yield f"{step.seconds:.1f} s" if step.seconds >= 1 else f"{step.seconds * 1000:.0f} ms"
+    if step.at:
+        yield one_line(step.at, 200)
+
+
+def _lines(step: Step) -> Iterator[tuple[str, str, str]]:
+    if step.kind == "model":
+        last = next(reversed(step.messages), None)
+        yield "→", f"{last.role}: {_said(last)}" if last else _compact(step.request), "dim"
+        if step.thinking:
+            yield "~", step.thinking, "italic dim"
+    elif step.kind != "input" and (asked := step.request["body"] if step.kind == "http" else step.request):
+        yield "→", _compact(asked), "dim"
+    yield "←", result_of(step), {"ok": "", "error": "red", "unfinished": "yellow"}[step.status]
+
+
+def _said(message: Message) -> str:
+    return "\n".join(filter(None, [message.text, *map(_spelled, message.tool_calls)]))
+
+
+def _spelled(call: ToolCall) -> str:
+    if not isinstance(call.arguments, dict):
+        return f"{call.name}({call.arguments})"
+    return f"{call.name}({', '.join(f'{name}={dumps(value)}' for name, value in call.arguments.items())})"
+
+
+def _compact(value: Json) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def _pretty(value: Json) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)

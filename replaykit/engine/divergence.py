@@ -1,0 +1,131 @@
+"""Say where a run left its cassette, what differed, and what to try."""
+
+import shlex
+from dataclasses import dataclass
+
+from replaykit.cassette.format import dumps
+from replaykit.cassette.interaction import Call
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine import paths
+from replaykit.engine.matching import Matcher
+from replaykit.providers import Json
+
+
+@dataclass(frozen=True)
+class Stop:
+    kind: str
+    message: str
+    step: int | None = None
+    recorded: Json = None
+    actual: Json = None
+    name: str | None = None
+
+
+class Explainer:
+    def __init__(self, cassette: Cassette, matcher: Matcher) -> None:
+        self._cassette = cassette
+        self._matcher = matcher
+        self._path = shlex.quote(cassette.path)
+
+    def unmatched(self, call: Call, lane: str, at: str | None) -> Stop:
+        call = self._matcher.redacted(call)
+        waiting = list(self._matcher.unclaimed)
+        expected = self._matcher.next_in(lane)
+        if expected is None or expected.name != call.name:
+            in_other_lanes = (s for s in waiting if s.name == call.name and s.start.lane != lane)
+            expected = next(in_other_lanes, expected or next(iter(waiting), None))
+        where = f"Called from {at}. " if at else ""
+        footer = f"{where}{self._progress()}; nothing was sent or run."
+        repeats = [step.n for step in self._matcher.claimed(call)]
+        repeated = (
+            f"This call was recorded {_times(len(repeats))} (step {repeats[0]}) and asked for "
+            f"{_times(len(repeats) + 1)}.\n  "
+            if repeats
+            else ""
+        )
+        if expected is None:
+            n = max(self._cassette.by_number, default=0) + 1
+            ended = "The recording ends" if self._cassette.finish else "The recording was cut short"
+            body = f"{repeated}{ended} after step {n - 1}.\n    this run: {_describe(call)}\n\n  {footer}"
+            return self._stop(n, f"step {n} is not in {self._path}", body, None, call.request)
+        recorded = expected.asked
+        if (recorded.kind, recorded.name) == (call.kind, call.name) or recorded.kind == call.kind == "model":
+            comparable = self._matcher.ignored.comparable
+            sides = _sides(f"{call.kind} {call.name}", comparable(recorded), comparable(call))
+        else:
+            sides = f"Another call was made:\n    recorded: {_describe(recorded)}\n    this run: {_describe(call)}"
+        body = f"{repeated}{sides}\n\n  {footer}"
+        return self._stop(expected.n, self._headline(expected), body, recorded.request, call.request)
+
+    def other_result(self, step: Step, recorded: Json, actual: Json) -> Stop:
+        what = "the run's input" if step.kind == "input" else f"local tool {step.name} ran again"
+        return self._stop(step.n, self._headline(step), _sides(what, recorded, actual), recorded, actual)
+
+    def left_over(self, steps: list[Step], error: str | None) -> Stop:
+        ending = f"stopped with {error}" if error else "ended"
+        body = (
+            f"The program {ending}, and {len(steps)} recorded step(s) were never asked for.\n"
+            f"    recorded: {_describe(steps[0].asked)}\n    this run: (nothing)\n\n  {self._progress()}."
+        )
+        return self._stop(steps[0].n, self._headline(steps[0]), body, steps[0].request, None)
+
+    def stalled(self, step: Step, awaited: Step) -> Stop:
+        body = (
+            f"In the recording, step {awaited.n} ({awaited.name}) came before the end of step {step.n} "
+            f"({step.name}).\n  This run is waiting for step {step.n} and does not get to step {awaited.n}."
+        )
+        return self._stop(awaited.n, self._headline(awaited), body, awaited.request, None)
+
+    def unanswerable(self, step: Step, why: str) -> Stop:
+        message = (
+            f"Divergence: step {step.n} ({step.name}) of {self._path} cannot be replayed: {why}.\n\n"
+            f"Nothing was sent or run. To supply a result and go on:\n"
+            f"  replaykit whatif {self._path} --set {step.n}.{'text' if step.kind == 'model' else 'result'}=VALUE"
+        )
+        return Stop("divergence", message, step.n)
+
+    def escape(self, kind: str, name: str, at: str | None) -> Stop:
+        message = (
+            f"Divergence: the program opened a {kind} that {self._path} does not hold, and was stopped.\n\n"
+            f"  {name}{f', from {at}' if at else ''}. {self._progress()}.\n\n"
+            f"Put that code in a @replaykit.tool and record again, or let it run for real:\n"
+            f"  replaykit replay {self._path} --allow {shlex.quote(name)}"
+        )
+        return Stop("divergence", message, actual={"kind": kind, "name": name}, name=name)
+
+    def _headline(self, step: Step) -> str:
+        return f'step {step.n} (agent "{step.agent}") does not match {self._path}'
+
+    def _progress(self) -> str:
+        first = next(iter(self._matcher.unclaimed), None)
+        last = first.n - 1 if first else max(self._cassette.by_number, default=0)
+        return f"Steps 1-{last} matched" if last > 1 else "No call has matched yet"
+
+    def _stop(self, n: int, headline: str, body: str, recorded: Json, actual: Json) -> Stop:
+        advice = (
+            f"If you meant this change, see how the run goes from here:\n"
+            f"  replaykit whatif {self._path} --from {n}\n"
+            "Otherwise, look for an unrecorded input, such as a file. --ignore leaves out a noisy field."
+        )
+        if self._cassette.header.block:
+            advice += "\nOnly a record() block was recorded: calls outside it are not in the cassette."
+        if self._cassette.header.hash_seed is None:
+            advice += "\nThe order of sets was not fixed in this recording; PYTHONHASHSEED fixes it."
+        return Stop("divergence", f"Divergence: {headline}.\n\n  {body}\n\n{advice}", n, recorded, actual)
+
+
+def _sides(what: str, recorded: Json, actual: Json) -> str:
+    first = next(paths.differences(recorded, actual), paths.Difference((), recorded, actual))
+    left, right = paths.excerpts(first.left, first.right)
+    where = f", at {paths.spell(first.path)}" if first.path else ""
+    return f"{what}{where}\n    recorded: {left}\n    this run: {right}"
+
+
+def _describe(call: Call) -> str:
+    if call.kind == "http":
+        return f"{call.method} {call.url}"[:200]
+    return f"{call.kind} {call.name}" + (f" {dumps(call.request)[:120]}" if call.kind == "tool" else "")
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")

@@ -1,0 +1,189 @@
+"""Read an edit, and apply it to a call or an outcome."""
+
+import json
+import re
+from dataclasses import replace
+
+from replaykit.cassette import exceptions
+from replaykit.cassette.format import dumps, parse, to_bytes
+from replaykit.cassette.interaction import Call, Outcome
+from replaykit.engine import paths
+from replaykit.engine.plan import Edit
+from replaykit.errors import ReplaykitError
+from replaykit.providers import APIS, Json
+
+_TARGET = rf"(?P<step>.+?)\.(?P<part>result|request|text)(?P<path>(?:{paths.SEGMENT})*)"
+_EXCEPTION = re.compile(r"(?P<name>(?:[a-z_]\w*\.)*[A-Z]\w*)(?:: ?(?P<message>.*)|\((?P<argument>.*)\))?", re.S)
+SELF_CHECK = (
+    "Check your work before you answer. Review the instructions and the tool results above, verify every "
+    "fact and figure against them, correct any mistake, and then reply as you were asked to."
+)
+_JSON = [("content-type", "application/json")]
+
+
+class BadEdit(Exception):
+    """The edit does not fit the step."""
+
+
+def split(text: str) -> tuple[str, str]:
+    """`TARGET=VALUE` as its two sides. A quoted key in the target may hold an equals sign."""
+    if match := re.match(rf"(?P<target>{_TARGET})=", text):
+        return match["target"], text[match.end() :]
+    raise ReplaykitError(_not_an_edit(text))
+
+
+def setting(target: str, value: Json, spelling: str | None = None) -> Edit:
+    match = re.fullmatch(_TARGET, target)
+    if not match or (match["part"] == "text" and match["path"]):
+        raise ReplaykitError(_not_an_edit(target))
+    return Edit(match["step"], match["part"], paths.read(match["path"]), value, spelling)  # type: ignore[arg-type]
+
+
+def raising(step: str, error: str) -> Edit:
+    return Edit(step, "raise", [], error)
+
+
+def self_checking(step: str) -> Edit:
+    return Edit(step, "self-check", [], None)
+
+
+def spell(edit: Edit) -> str:
+    """The edit as it is typed after `--set` or `--raise`."""
+    if edit.part == "raise":
+        return f"{edit.step}={edit.value}"
+    if edit.part in ("self-check", "reread"):
+        return f"{edit.part} {edit.step}"
+    bare = isinstance(edit.value, str) and parse(edit.value) == edit.value and edit.value[:1] != "@"
+    target = paths.spell([edit.part, *edit.path])
+    return f"{edit.step}.{target}={edit.value if bare else dumps(edit.value)}"
+
+
+def is_of_request(edit: Edit) -> bool:
+    return edit.part in ("request", "self-check", "reread")
+
+
+def replaces_outcome(edit: Edit) -> bool:
+    """Whether the edit needs no outcome to start from, so that the call need not be made."""
+    return not is_of_request(edit) and not edit.path
+
+
+def edit_call(edit: Edit, call: Call) -> Call:
+    if call.kind == "input":
+        raise BadEdit("the run's input is step 1's result, as in 1.result.args[0]=VALUE")
+    if edit.part == "reread":
+        return call
+    if edit.part == "self-check":
+        if not call.api:
+            raise BadEdit("only a model can check its work")
+        return replace(call, body=dumps(APIS[call.api].with_note(call.request, SELF_CHECK)))
+    if call.api and edit.path == ["model"]:  # Gemini names its model in the URL.
+        url, request = APIS[call.api].with_model(call.url, call.request, str(edit.value))
+        return replace(call, name=str(edit.value), url=url, body=dumps(request))
+    request = _set(call.request, edit)
+    if not isinstance(request, dict):
+        raise BadEdit(f"the request of a {call.kind} step must be a JSON object")
+    if call.kind != "http":
+        name = APIS[call.api].model(call.url, request) if call.api else call.name
+        return replace(call, name=name, body=dumps(request))
+    if not isinstance(request.get("url"), str) or not isinstance(request.get("headers", {}), dict):
+        raise BadEdit("the request of an http step is {method, url, headers, body}")
+    body = request.get("body", "")
+    return replace(
+        call,
+        method=str(request.get("method", call.method)),
+        url=request["url"],
+        headers=[(name, str(value)) for name, value in request.get("headers", {}).items()],
+        body=call.body if body == parse(call.body) else body if isinstance(body, str) else dumps(body),
+    )
+
+
+def edit_outcome(edit: Edit, call: Call, outcome: Outcome | None) -> Outcome:
+    outcome = outcome or Outcome()
+    if edit.part == "raise":
+        edited = _error(str(edit.value), call)
+    elif edit.part == "text":
+        if not call.api:
+            raise BadEdit(f"only a model's reply has a text; for a {call.kind} step use {edit.step}.result")
+        text = edit.value if isinstance(edit.value, str) else edit.spelling or dumps(edit.value)
+        edited = answer(call, APIS[call.api].with_text(outcome.result(call), text))
+    elif edit.path and outcome.error and outcome.status is None:
+        raise BadEdit(f"the step raised an error, so set its whole result: {edit.step}.result=VALUE")
+    else:
+        result = _set(outcome.result(call), edit)
+        edited = answer(call, result, outcome)
+        if call.kind == "input" and not isinstance(result, dict):
+            raise BadEdit("the run's input must stay a JSON object")
+    return replace(edited, edited=True)
+
+
+def answer(call: Call, result: Json, like: Outcome | None = None) -> Outcome:
+    """The outcome that gives `result` to whoever made `call`, typed as `like` was where that fits."""
+    if call.api:
+        api = APIS[call.api]
+        if not isinstance(result, dict):
+            raise BadEdit("a model's result is its JSON body; to change what it says, use STEP.text=VALUE")
+        if api.is_streamed(call.url, call.request):
+            events = [to_bytes(event, False) for event in api.stream(result)]
+            return Outcome(status=200, headers=[("content-type", "text/event-stream")], chunks=events)
+        return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(result), False)])
+    if call.kind != "http":
+        return Outcome(result, like and _types_that_fit(like.types, like.value, result))
+    if not (isinstance(result, dict) and result and set(result) <= {"status", "headers", "body"}) or (
+        type(result.get("status", 200)) is not int or not isinstance(result.get("headers", {}), dict)
+    ):
+        result = {"body": result}
+    body = result.get("body", "")
+    headers = [(name, str(value)) for name, value in result.get("headers", {}).items()]
+    if like and like.status and body == parse(like.body):
+        chunks = like.chunks
+    else:
+        chunks = [to_bytes(body if isinstance(body, str) else dumps(body), False)]
+    return Outcome(status=result.get("status", 200), headers=headers or _JSON, chunks=chunks)
+
+
+def _set(value: Json, edit: Edit) -> Json:
+    def new(old: Json) -> Json:
+        if isinstance(old, str) and edit.spelling and type(edit.value) in (int, float):
+            return edit.spelling
+        if isinstance(old, str) and isinstance(edit.value, dict | list) and parse(old) != old:
+            return json.dumps(edit.value, ensure_ascii=False)  # JSON in a string stays in a string.
+        return edit.value
+
+    try:
+        return paths.change(value, edit.path, new)
+    except paths.NoSuchPath as error:
+        raise BadEdit(f"in the step's {edit.part}, {error}") from None
+
+
+def _types_that_fit(types: Json, old: Json, new: Json) -> Json:
+    if not types or old == new:
+        return types
+    numeric = types["is"] in ("text", "duration", "enum") and type(new) in (int, float)
+    if types["is"] == "opaque" or not (type(old) is type(new) or numeric):
+        return None
+    inner = {}
+    for name, member in types.get("in", {}).items():
+        key = int(name) if isinstance(new, list) else name
+        if key in (range(len(new)) if isinstance(new, list) else new):
+            inner[name] = _types_that_fit(member, old[key], new[key])
+    return types | {"in": {name: member for name, member in inner.items() if member}}
+
+
+def _error(text: str, call: Call) -> Outcome:
+    if call.kind == "input":
+        raise BadEdit("the run's input cannot raise")
+    if call.kind != "tool" and re.fullmatch(r"[45]\d\d", text):
+        body = {"type": "error", "error": {"code": int(text), "message": f"HTTP {text}", "type": "edit"}}
+        return Outcome(status=int(text), headers=_JSON, chunks=[dumps(body).encode()])
+    if not (match := _EXCEPTION.fullmatch(text)):
+        return Outcome(error=exceptions.named("RuntimeError", text))
+    message = match["message"] or (match["argument"] or "").strip("\"'")
+    module, dot, name = match["name"].rpartition(".")
+    return Outcome(error=exceptions.named(f"{module}:{name}" if dot else name, message))
+
+
+def _not_an_edit(text: str) -> str:
+    return (
+        f"{text!r} is not an edit. Write STEP.result=VALUE, STEP.request=VALUE or STEP.text=VALUE; "
+        "the first two take a path, as in 5.result.state=settled."
+    )

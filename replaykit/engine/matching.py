@@ -1,0 +1,141 @@
+"""Find the recorded step that a call repeats.
+
+A match is on content, never on position alone and never across names. Bytes are compared first;
+parsing and normalising happen only on a miss. Equal requests are served in their recorded order,
+and a lane gets its own before another's.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlsplit
+
+from replaykit.cassette.interaction import ENTERED, Call
+from replaykit.cassette.model import Cassette, Step
+from replaykit.cassette.redaction import Redactor
+from replaykit.engine import paths
+from replaykit.errors import ReplaykitError
+from replaykit.providers import Json
+
+# The OpenAI Agents SDK makes one up for each run.
+_ALWAYS_IGNORED = ["prompt_cache_key"]
+
+
+class Ignored:
+    """Noise to leave out of both sides: a path into the request, or `re:` and a regular expression."""
+
+    def __init__(self, rules: Sequence[str]) -> None:
+        self._paths: list[paths.Path] = []
+        self._patterns: list[re.Pattern[str]] = []
+        for rule in (*_ALWAYS_IGNORED, *rules):
+            try:
+                if rule.startswith("re:"):
+                    self._patterns.append(re.compile(rule[3:]))
+                else:
+                    self._paths.append(paths.read(rule or "."))
+            except (ValueError, re.error):
+                raise ReplaykitError(
+                    f"{rule!r} is not an ignore rule. Give a path, such as metadata.trace_id or "
+                    "messages[*].name, or a regular expression after re:"
+                ) from None
+
+    def comparable(self, call: Call) -> Json:
+        """The request without what may differ between equal ones."""
+        request = call.request
+        if call.kind == "http":
+            url = urlsplit(call.url)
+            query = sorted(parse_qsl(url.query, keep_blank_values=True), key=lambda pair: pair[0])
+            request["url"] = url._replace(query="&".join(map("=".join, query))).geturl()
+            headers = {name.lower(): value for name, value in request.pop("headers").items()}
+            if boundary := re.search(r'boundary="?([^";]+)', headers.get("content-type", "")):
+                request["body"] = call.body.replace(boundary[1], "boundary")
+        for path in self._paths:
+            request = paths.without(request, path)
+        return self._blank(request) if self._patterns else request
+
+    def _blank(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: self._blank(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._blank(item) for item in value]
+        for pattern in self._patterns if isinstance(value, str) else ():
+            value = pattern.sub("", value)
+        return value
+
+
+class Matcher:
+    def __init__(self, cassette: Cassette, redactor: Redactor, ignored: Ignored) -> None:
+        self.ignored = ignored
+        self.unclaimed = dict.fromkeys(cassette.steps)
+        self.entered: set[int] = set()
+        """Recorded steps whose bodies ran again, so that their children can be asked for."""
+        self._cassette = cassette
+        self._redactor = redactor
+        self._waiting: dict[tuple[str, str], dict[Step, None]] = defaultdict(dict)
+        self._claimed: dict[tuple[str, str], list[Step]] = defaultdict(list)
+        for step in cassette.steps:
+            self._waiting[_key(step)][step] = None
+
+    def claim(self, call: Call, lane: str) -> Step | None:
+        """The first recorded step with this request that was not handed out before."""
+        waiting = self._waiting[_key(call)]
+        twin = next(self._equal(call, self._reachable(waiting, lane, own=True)), None)
+        twin = twin or next(self._equal(call, self._reachable(waiting, lane, own=False)), None)
+        if twin:
+            self.take(twin)
+        return twin
+
+    def take(self, step: Step) -> None:
+        if step in self.unclaimed:
+            del self.unclaimed[step], self._waiting[_key(step)][step]
+            self._claimed[_key(step)].append(step)
+
+    def claimed(self, call: Call) -> Iterator[Step]:
+        """The steps with this request that were handed out already, last first."""
+        return self._equal(call, reversed(self._claimed[_key(call)]))
+
+    def next_in(self, lane: str) -> Step | None:
+        return next(self._reachable(self.unclaimed, lane, own=True), None)
+
+    def redacted(self, call: Call) -> Call:
+        return replace(call, url=self._redactor.text(call.url), body=self._redactor.request(call.body))
+
+    def same_value(self, recorded: Json, live: Json) -> bool:
+        recorded_text = _canonical(recorded)
+        return recorded_text == _canonical(self._redactor.value(live)) or self._redactor.fits(
+            recorded_text, _canonical(live)
+        )
+
+    def _reachable(self, steps: Iterable[Step], lane: str, own: bool) -> Iterator[Step]:
+        for step in steps:
+            if (step.start.lane == lane) == own and (
+                step.parent is None
+                or step.parent in self.entered
+                or self._cassette.by_number[step.parent].start.effect in ENTERED
+            ):
+                yield step
+
+    def _equal(self, call: Call, steps: Iterable[Step]) -> Iterator[Step]:
+        forms: list[str] = []
+        for step in steps:
+            recorded = step.asked
+            same_place = call.kind != "http" or (call.method, call.url) == (recorded.method, recorded.url)
+            if same_place and call.body == recorded.body and not step.start.lost:
+                yield step
+                continue
+            forms = forms or [_canonical(self.ignored.comparable(c)) for c in (call, self.redacted(call))]
+            form = _canonical(self.ignored.comparable(recorded))
+            if form in forms or any(self._redactor.fits(form, live) for live in forms):
+                yield step
+
+
+def _key(call: Call | Step) -> tuple[str, str]:
+    name = call.name if isinstance(call, Call) else (call.start.asked or call.start).name
+    # An HTTP step's name is part of its URL, which is compared with its secrets and noise taken out.
+    return call.kind, "" if call.kind == "http" else name
+
+
+def _canonical(value: Json) -> str:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)

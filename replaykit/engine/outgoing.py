@@ -1,0 +1,121 @@
+"""Make a request fit to leave a fork: the right model, a new seed, no stale state and no stray key."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from replaykit import origins
+from replaykit.cassette import secrets
+from replaykit.cassette.format import dumps
+from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.redaction import PLACEHOLDER, Redactor
+from replaykit.engine.plan import Plan
+from replaykit.providers import APIS, Json
+
+_PROVIDERS = ("api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com")
+
+
+class Outgoing:
+    def __init__(self, plan: Plan, cassette: Cassette, local: Mapping[str, str], redactor: Redactor) -> None:
+        self.keyless: set[str] = set()
+        """Hosts that were sent no key, because only the cassette names them."""
+        self._plan = plan
+        self._cassette = cassette
+        self._local = local
+        self._redactor = redactor
+        self._served: dict[str, tuple[Call, Outcome]] = {}
+        self._vouched: dict[str, bool] = {}
+
+    def remember(self, call: Call, outcome: Outcome, reply_id: str) -> None:
+        """A reply that no server gave in this run, so that none can be relied on to continue it."""
+        self._served[reply_id] = call, outcome
+
+    def model_call(self, call: Call, keep_model: bool) -> Call:
+        """`keep_model` is for a call whose model an edit chose, which the plan's does not override."""
+        api, plan = APIS[call.api or ""], self._plan
+        url, original = self._local_url(call.url), call.request
+        request = api.with_seed(api.detach(original, self._earlier), plan.sample)
+        if model := None if keep_model else plan.model:
+            url, request = api.with_model(url, request, model)
+        body = call.body if request is original else dumps(request)
+        call = replace(call, name=model or call.name, url=url, body=body)
+        if plan.model_url:
+            call = self._without_keys(replace(call, url=api.rebase(url, plan.model_url)))
+            if key := self._local.get("REPLAYKIT_MODEL_KEY"):
+                header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(api.name)
+                keys = [("authorization", f"Bearer {key}")] * (api.name != "gemini")
+                return replace(call, headers=[*call.headers, *keys, *([(header, key)] if header else [])])
+        elif not self._is_vouched(call):
+            self.keyless.add(urlsplit(url).netloc)
+            return self._without_keys(replace(call, body=self._redactor.request(call.body)))
+        return call
+
+    def http_call(self, call: Call) -> Call | None:
+        """None if the call would carry a key to a host that only the cassette names."""
+        call = replace(call, url=self._local_url(call.url))
+        words = [(name, value) for name, value in call.headers if PLACEHOLDER not in value]
+        has_key = any(secrets.is_secret_setting(*header) for header in words) or any(
+            self._redactor.text(text) != text for text in (call.url, call.body, *(value for _, value in words))
+        )
+        return None if has_key and not self._is_vouched(call) else call
+
+    def _earlier(self, reply_id: str) -> tuple[Json, Json] | None:
+        if reply_id not in self._served:
+            return None
+        call, outcome = self._served[reply_id]
+        return call.request, outcome.result(call)
+
+    def _local_url(self, url: str) -> str:
+        """The program was given production's URLs, so that its requests match. It would use its own."""
+        for name, recorded in self._cassette.environment.items():
+            if recorded and "://" in recorded and self._local.get(name):
+                base = recorded.rstrip("/")
+                if url.startswith(base) and url[len(base) : len(base) + 1] in "/?":
+                    return self._local[name].rstrip("/") + url[len(base) :]
+        return url
+
+    def _without_keys(self, call: Call) -> Call:
+        url = urlsplit(call.url)
+        query = urlencode([pair for pair in parse_qsl(url.query) if not secrets.is_secret_setting(*pair)])
+        url = url._replace(netloc=url.netloc.rpartition("@")[2], query=query)
+        headers = [
+            (name, value)
+            for name, value in call.headers
+            if not secrets.is_secret_setting(name, value) and self._redactor.text(value) == value
+        ]
+        return replace(call, url=url.geturl(), headers=headers)
+
+    def _is_vouched(self, call: Call) -> bool:
+        host = urlsplit(call.url).netloc.rpartition("@")[2].lower()
+        if host not in self._vouched:
+            self._vouched[host] = (
+                host in _PROVIDERS
+                or not self._cassette_names(host, in_results=call.kind == "model")
+                or any(_names(text, host) for text in self._local_words())
+            )
+        return self._vouched[host]
+
+    def _cassette_names(self, host: str, in_results: bool) -> bool:
+        given = [value for name, value in self._cassette.environment.items() if value != self._local.get(name)]
+        steps = self._cassette.steps
+        given += _strings([step.result for step in steps if step.kind == "input"])
+        # A program may build its host from parts, as in f"https://{resource}.openai.azure.com".
+        if any(word and (host in word.lower() or (len(word) > 2 and word.lower() in host)) for word in given):
+            return True
+        return in_results and any(host in dumps(step.result).lower() for step in steps)
+
+    def _local_words(self) -> Iterator[str]:
+        yield from self._plan.vouched
+        yield from self._local.values()
+        yield from origins.user_sources()
+
+
+def _names(text: str, host: str) -> bool:
+    return any(rest[:1] in "/\"'\n ?" for rest in text.lower().split(f"://{host}")[1:])
+
+
+def _strings(value: Json) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
+    return [value.strip()] if isinstance(value, str) else [str(value)] if type(value) is int else []

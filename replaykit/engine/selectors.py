@@ -1,0 +1,75 @@
+"""Name steps as users do: `5`, `get_status` or `get_status#2`."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from replaykit.cassette.interaction import Call
+from replaykit.cassette.model import Cassette, Step
+from replaykit.errors import ReplaykitError
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a call stands in its run, counting from 1."""
+
+    name: str
+    agent: str
+    nth: int
+    nth_of_agent: int
+
+
+class Positions:
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str | None]] = Counter()
+
+    def next(self, name: str, agent: str) -> Position:
+        self._counts.update([(name, None), (name, agent)])
+        return Position(name, agent, self._counts[name, None], self._counts[name, agent])
+
+
+class Selector:
+    def __init__(self, text: str, cassette: Cassette) -> None:
+        self.text = text = text.strip()
+        self._cassette = cassette
+        self._nth: int | None = None
+        self._position: Position | None = None
+        if text.isascii() and text.isdigit():
+            self.steps = [cassette.step(int(text))]
+            self.name = self.steps[0].name
+        else:
+            numbered = re.fullmatch(r"(.+)#(\d+)", text)
+            self.name, self._nth = (numbered[1], int(numbered[2])) if numbered else (text, None)
+            if self._nth == 0:
+                raise ReplaykitError(f"{text} names no step: calls count from 1, as in {self.name}#1.")
+            if self._nth is None:
+                self.steps = self.namesakes
+                return
+            self.steps = self.namesakes[self._nth - 1 : self._nth]
+        if self.steps:
+            positions = Positions()
+            self._position = [positions.next(s.name, s.agent) for s in cassette.steps if s.n <= self.steps[0].n][-1]
+
+    @property
+    def namesakes(self) -> list[Step]:
+        return [step for step in self._cassette.steps if step.name == self.name]
+
+    def recorded(self) -> list[Step]:
+        """The steps selected, of which there must be one."""
+        if self.steps:
+            return self.steps
+        names = ", ".join(dict.fromkeys(step.name for step in self._cassette.steps))
+        known = f"{self.name} is called {len(self.namesakes)} time(s)" if self.namesakes else f"it has {names}"
+        raise ReplaykitError(
+            f"{self._cassette.path} has no step {self.text}: {known}. See: replaykit show {self._cassette.path}"
+        )
+
+    def selects(self, call: Call, twin: Step | None, position: Position) -> bool:
+        """`twin` is the recorded step with the same request, if there is one."""
+        if self._position is None:
+            return call.name == self.name and self._nth in (None, position.nth)
+        if twin:
+            return twin is self.steps[0]
+        # After the fork point requests differ, so a step is known by its place among its namesakes.
+        mine = self._position
+        return (mine.name, mine.agent, mine.nth_of_agent) == (call.name, position.agent, position.nth_of_agent)

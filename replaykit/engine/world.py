@@ -1,0 +1,44 @@
+"""The clock, random values and environment variables of the incident, given back to a rerun."""
+
+import time
+from collections import deque
+from typing import Any
+
+from replaykit.cassette import secrets
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.redaction import PLACEHOLDER
+
+
+class World:
+    def __init__(self, cassette: Cassette, forks: bool) -> None:
+        self.assigned: set[str] = set()
+        self._forks = forks
+        self._environment = cassette.environment
+        self._reads = {key: deque(values) for key, values in cassette.reads.items()}
+        self._offset = cassette.header.created - time.monotonic()
+
+    def recall(self, key: str, source: str, fresh: Any) -> Any:
+        scale = {"time": 1, "time_ns": 10**9}.get(source)
+        if recorded := self._reads.get(key):
+            value = recorded.popleft()
+            if scale:
+                self.advance(value / scale)
+            return value
+        return type(fresh)((time.monotonic() + self._offset) * scale) if scale else fresh
+
+    def advance(self, now: float) -> None:
+        """Replayed steps take no time, so the incident's clock is moved on by hand."""
+        self._offset = max(self._offset, now - time.monotonic())
+
+    def variable(self, name: str, reader: str, local: str | None) -> str | None:
+        if name in self.assigned or name not in self._environment:
+            return local
+        recorded = self._environment[name]
+        if not self._forks:
+            return recorded
+        if recorded is None:
+            # Live calls need this machine's key, and must go where this machine would send it.
+            is_needed = local and (secrets.is_secret_setting(name, local) or "://" in local)
+            return local if is_needed else None
+        # dotenv loads a key only if the variable is unset, so it must not see the placeholder.
+        return local if PLACEHOLDER in recorded and (local or reader == "dotenv") else recorded

@@ -1,0 +1,83 @@
+"""Record one block of a program."""
+
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from replaykit.capture import environment, stdio
+from replaykit.cassette import writer
+from replaykit.cassette.interaction import Outcome
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import Run
+from replaykit.runner import programs, starting
+from replaykit.runner.endings import ending_of
+
+log = logging.getLogger("replaykit")
+
+
+@contextmanager
+def record(path: str | os.PathLike[str], *, overwrite: bool = False, redact: Sequence[str] = ()) -> Iterator[None]:
+    """Record the block to a cassette. If that cannot be done, it is logged and the block runs anyway.
+
+    Args:
+        overwrite: Replace a file at `path`. Otherwise it is kept, and this run goes beside it.
+        redact: Personal data to replace by tokens: "email", "card", "phone", or regular expressions.
+    """
+    outer = scopes.current()
+    if outer and not outer.run.finished:
+        with _within(outer):
+            yield
+        return
+    if (run := _start(os.fspath(path), overwrite, redact)) is None:
+        yield
+        return
+    try:
+        with scopes.entered(scopes.Scope(run)):
+            yield
+    except BaseException as error:
+        run.finish(*ending_of(error))
+        raise
+    run.finish()
+
+
+@contextmanager
+def _within(outer: scopes.Scope) -> Iterator[None]:
+    """A block inside another run is part of that run. In a rerun it may be the very block recorded."""
+    if not outer.run.take_start("block"):
+        yield
+        return
+    try:
+        with scopes.entered(scopes.Scope(outer.run)):
+            yield
+    except Exception:
+        outer.run.verdict = False  # The recording would have failed here, whoever catches this.
+        raise
+
+
+def _start(path: str, overwrite: bool, redact: Sequence[str]) -> Run | None:
+    try:
+        descriptor, path = _create(path, overwrite)
+        run = starting.start(descriptor, path, programs.running(), redact, block=True)
+        starting.capture_configured_tools(run)
+        environment.store_earlier_reads(run)
+        stdio.listen_to_stdin()
+        stdio.listen_to_stdout()
+        run.input(Outcome({"args": run.writer.redactor.arguments(sys.argv[1:]), "stdin": ""}))
+    except Exception as error:
+        log.warning("replaykit is not recording to %s: %s", path, error)
+        return None
+    return run
+
+
+def _create(wanted: str, overwrite: bool) -> tuple[int, str]:
+    if overwrite and os.path.isfile(wanted):
+        os.unlink(wanted)
+    stem, suffix = os.path.splitext(wanted)
+    others = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
+    path = next(path for path in itertools.chain([wanted], others) if not os.path.lexists(path))
+    if path != wanted:
+        log.warning("replaykit: %s exists, so this run goes to %s. overwrite=True replaces it.", wanted, path)
+    return writer.create(path), path

@@ -1,0 +1,91 @@
+"""Run the user's program in this process, as `python` would have."""
+
+import ast
+import builtins
+import importlib
+import importlib.util
+import os
+import runpy
+import sys
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from replaykit import origins
+from replaykit.capture import functions
+from replaykit.capture.tools import is_async
+from replaykit.runner import entrypoints
+from replaykit.runner.programs import Program
+
+
+def execute(program: Program, args: list[str], tools: Mapping[str, str]) -> None:
+    """`tools` maps `module:function` to the name under which that function is captured."""
+    path = os.path.abspath(program.target)
+    is_file = program.kind == "script" and os.path.isfile(path) and not path.endswith((".pyz", ".pyc"))
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)) if is_file else os.getcwd())
+    if program.source and program.source not in sys.path:
+        sys.path.insert(0, program.source)
+    sys.argv = ["-c" if program.kind == "code" else program.target, *args]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    module = program.target.partition(":")[0]
+    for spec, name in tools.items():
+        # An entry point's module was the main script, if that is how the service was started.
+        renamed = spec.replace("__main__:", f"{module}:") if program.kind == "entrypoint" else spec
+        if not renamed.startswith("__main__:"):
+            functions.capture_on_import(renamed, name)
+    if is_file:
+        _execute_file(main, path, os.path.basename(path).removesuffix(".py"), tools)
+    elif program.kind == "script":
+        runpy.run_path(path, run_name="__main__")
+    elif program.kind == "code":
+        exec(compile(program.target, "-c", "exec"), vars(main))
+    elif program.kind == "module":
+        _execute_module(main, module, tools)
+    else:
+        _call_entry_point(module, program.target.partition(":")[2])
+
+
+def report(error: BaseException) -> None:
+    """Print an uncaught exception from where the program's own frames begin."""
+    trace = error.__traceback__
+    while trace and origins.of_file(trace.tb_frame.f_code.co_filename) in ("replaykit", "python"):
+        trace = trace.tb_next
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+
+
+def _execute_module(main: ModuleType, name: str, tools: Mapping[str, str]) -> None:
+    spec = importlib.util.find_spec(name)
+    if spec and spec.submodule_search_locations is not None:
+        spec = importlib.util.find_spec(f"{name}.__main__")
+    if not (spec and spec.origin and spec.origin.endswith(".py")):
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        return
+    main.__spec__, main.__package__, sys.argv[0] = spec, spec.parent, spec.origin
+    _execute_file(main, spec.origin, spec.name, tools)
+
+
+def _execute_file(main: ModuleType, path: str, name: str, tools: Mapping[str, str]) -> None:
+    main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
+    with open(path, "rb") as file:
+        tree = ast.parse(file.read(), path)
+    named = {spec.partition(":")[2]: tool for spec, tool in tools.items() if spec.split(":")[0] in ("__main__", name)}
+    if functions.capture_in_source(tree, named):
+        setattr(builtins, functions.DECORATOR, functions.decorator)
+    exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
+
+
+def _call_entry_point(module: str, qualname: str) -> None:
+    owner: Any = importlib.import_module(module)
+    if qualname not in entrypoints.declared:
+        sys.exit(f"{module} has no @replaykit.entrypoint named {qualname}")
+    for part in qualname.split(".")[:-1]:
+        owner = getattr(owner, part, None)
+    # The entry point supplies the recorded arguments itself. A method gets a new instance.
+    entry, args = entrypoints.declared[qualname], [owner()] if isinstance(owner, type) else []
+    if is_async(entry):
+        import asyncio
+
+        asyncio.run(entry(*args))
+    else:
+        entry(*args)

@@ -1,0 +1,28 @@
+"""What analysis needs from whatever runs its plans."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from replaykit.cassette.model import Cassette
+from replaykit.engine.plan import Plan
+
+
+@dataclass(frozen=True)
+class Ran:
+    plan: Plan
+    cassette: Cassette | None
+    """As much of it as was written."""
+    fault: str | None = None
+    """Why it has no closing line."""
+    timed_out: bool = False
+
+
+class Pool(Protocol):
+    jobs: int
+    """How many plans the caller may have in flight."""
+
+    def submit(self, plan: Plan) -> None: ...
+
+    def collect(self) -> Ran:
+        """The next plan to finish. Its cassette's file lasts as long as the pool."""
+        ...

@@ -1,0 +1,135 @@
+"""Start the processes that replay and probe, and leave none behind."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+from replaykit.cassette import files
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.reader import load
+from replaykit.engine import edits
+from replaykit.engine.plan import Plan
+from replaykit.errors import CassetteError, ReplaykitError
+from replaykit.runner import starting
+from replaykit.runner.pools import Ran
+from replaykit.runner.programs import BOOT, Program
+
+
+def run_attached(cassette: Cassette, program: Program, plan: Plan, stdout: IO[Any] | None = None) -> Ran:
+    """Run a plan on this terminal, where a debugger can be used."""
+    with _workspace(cassette, program) as (folder, job, environment):
+        job |= _for_plan(cassette, plan, folder / "run")
+        (folder / "job").write_text(json.dumps(job))
+        process = subprocess.Popen([*program.python, BOOT, "rerun", folder / "job"], env=environment, stdout=stdout)
+        try:
+            while process.returncode is None:
+                # At a debugger's prompt, Ctrl-C only clears the line.
+                with contextlib.suppress(*[KeyboardInterrupt] * bool(plan.breaks and os.isatty(0))):
+                    process.wait()
+        finally:
+            process.kill()
+            process.wait()
+        if process.returncode == 130:
+            raise KeyboardInterrupt
+        return _result(plan, job["out"], process.returncode)
+
+
+class LocalPool:
+    """Runs each plan in a process of its own, on this machine."""
+
+    def __init__(self, cassette: Cassette, program: Program, jobs: int, timeout: float) -> None:
+        self.jobs = jobs
+        self._cassette, self._program, self._timeout = cassette, program, timeout
+        self._plans: list[Plan] = []
+
+    def __enter__(self) -> "LocalPool":
+        with contextlib.ExitStack() as stack:
+            self._folder, job, environment = stack.enter_context(_workspace(self._cassette, self._program))
+            (self._folder / "job").write_text(json.dumps(job))
+            self._server = stack.enter_context(
+                subprocess.Popen(
+                    [*self._program.python, BOOT, "serve", self._folder / "job"],
+                    env=environment,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=stack.enter_context((self._folder / "log").open("w")),
+                    start_new_session=True,  # Ctrl-C is for us, and we end the server by closing its input.
+                )
+            )
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._cleanup.close()
+
+    def submit(self, plan: Plan) -> None:
+        assert self._server.stdin
+        base = self._folder / str(len(self._plans))
+        job = _for_plan(self._cassette, plan, base) | {"id": len(self._plans), "timeout": self._timeout}
+        job |= {name: f"{base}.{name}" for name in ("stdout", "stderr", "imports")}
+        self._plans.append(plan)
+        with contextlib.suppress(BrokenPipeError):  # `collect` says why the server died.
+            self._server.stdin.write(json.dumps(job).encode() + b"\n")
+            self._server.stdin.flush()
+
+    def collect(self) -> Ran:
+        assert self._server.stdout
+        if not (line := self._server.stdout.readline()):
+            why = _last_line(self._folder / "log")
+            raise ReplaykitError(f"{self._program.python[0]} could not run probes: {why}")
+        answer = json.loads(line)
+        plan, base = self._plans[answer["id"]], self._folder / str(answer["id"])
+        if answer["status"] is None:
+            why = f"The run took more than {self._timeout:g} s and was ended. --timeout allows more."
+            return Ran(plan, _written(f"{base}.jsonl"), why, timed_out=True)
+        return _result(plan, f"{base}.jsonl", answer["status"], _last_line(Path(f"{base}.stderr")))
+
+
+@contextlib.contextmanager
+def _workspace(cassette: Cassette, program: Program) -> Iterator[tuple[Path, dict[str, Any], dict[str, str]]]:
+    with tempfile.TemporaryDirectory(prefix="replaykit-") as name:
+        # A copy: it may be remote, and must not change under the probes.
+        files.copy(cassette.path, copy := os.path.join(name, "parent"))
+        job = {"program": asdict(program), "file": copy, "label": cassette.path, "tools": starting.named_tools(())}
+        # Reading a cassette takes pydantic, which another interpreter may lack.
+        is_other = program.python[0] != sys.executable
+        job["spare_path"] = [folder for folder in sys.path if is_other and folder.endswith("-packages")]
+        environment, header = dict(os.environ), cassette.header
+        if header.hash_seed is not None:
+            environment["PYTHONHASHSEED"] = str(header.hash_seed)
+        if header.timezone and re.fullmatch(r"[\w<][\w<>+:,./-]*", header.timezone) and ".." not in header.timezone:
+            environment["TZ"] = header.timezone
+        yield Path(name), job, environment
+
+
+def _for_plan(cassette: Cassette, plan: Plan, base: Path) -> dict[str, Any]:
+    parent = {"id": cassette.header.id, "path": cassette.path, "edits": [edits.spell(e) for e in plan.edits]}
+    return {"plan": plan.to_json(), "out": f"{base}.jsonl", "parent": parent | {"fork_at": plan.fork_at}}
+
+
+def _result(plan: Plan, path: str, status: int, last_words: str = "") -> Ran:
+    if (cassette := _written(path)) and cassette.finish:
+        return Ran(plan, cassette)
+    ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return Ran(plan, cassette, f"The program {ending} before its run was over. {last_words}".strip())
+
+
+def _written(path: str) -> Cassette | None:
+    with contextlib.suppress(CassetteError):
+        return load(path)
+    return None
+
+
+def _last_line(path: Path) -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return path.read_text(errors="replace").strip().splitlines()[-1][:300]
+    return ""

@@ -1,0 +1,69 @@
+"""Begin a recording: what goes in the header, and what is known before step 1."""
+
+import os
+import platform
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from replaykit import capture, config
+from replaykit.capture import functions, hooks
+from replaykit.cassette.redaction import Redactor
+from replaykit.cassette.writer import Writer
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import Run
+from replaykit.errors import ReplaykitError
+from replaykit.runner.programs import Program
+
+# A forked child shares the parent's file, and would break its chain of hashes.
+os.register_at_fork(after_in_child=lambda: scopes.take_process(None))
+
+
+def start(descriptor: int, path: str, program: Program | None, redact: Sequence[str], **header: Any) -> Run:
+    settings = config.settings()
+    personal = [*settings.get("redact", ()), *redact]
+    config.check_patterns(personal, "The redact rule")
+    capture.install()
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    header |= {
+        "id": new_id(),
+        "created": time.time(),
+        "program": program and program.for_header(),
+        "python": platform.python_version(),
+        "timezone": _timezone(),
+        "hash_seed": int(seed) if seed.isdigit() else None,
+        "personal": personal,
+    }
+    run = Run(Writer(descriptor, path, Redactor(os.environ, personal), header), settings.get("effects"))
+    for name, reason in hooks.broken.items():
+        run.miss("adapter", name, reason)
+    return run
+
+
+def named_tools(specs: Sequence[str]) -> dict[str, str]:
+    """Each `module:function`, from these and the configuration, with the name of its tool."""
+    specs = [*config.settings().get("tools", ()), *specs]
+    for spec in specs:
+        module, _, function = spec.partition(":")
+        if not module or not function:
+            raise ReplaykitError(f"{spec!r} does not name a tool. Write module:function, as in billing:refund.")
+    return {spec.replace(".py:", ":").replace("/", "."): spec.replace(":", ".").rpartition(".")[2] for spec in specs}
+
+
+def capture_configured_tools(run: Run) -> None:
+    for spec, name in named_tools(()).items():
+        functions.capture_on_import(spec, name)
+        run.hook(spec, name)
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def _timezone() -> str:
+    name = os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
+    if name.strip(":"):
+        return name.strip(":").rpartition("/zoneinfo/")[2]
+    now = time.localtime()
+    hours, seconds = divmod(abs(now.tm_gmtoff), 3600)
+    return f"<{now.tm_zone}>{'-' if now.tm_gmtoff > 0 else '+'}{hours}:{seconds // 60:02}"

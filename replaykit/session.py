@@ -1,0 +1,100 @@
+"""Join a cassette, a program and the user's options, for the commands that run the program again."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+from replaykit import config
+from replaykit.analysis import probes, replay
+from replaykit.analysis.checks import Judge
+from replaykit.analysis.forks import sealed_by
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.reader import load
+from replaykit.engine import scope as scopes
+from replaykit.engine.matching import Ignored
+from replaykit.engine.plan import Plan
+from replaykit.engine.selectors import Selector
+from replaykit.errors import ReplaykitError
+from replaykit.runner import processes, programs
+from replaykit.text import plural, printable
+
+_JOBS = 4
+_POSITIVE = ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens")
+
+
+class Session:
+    """An option that is None, or left out, comes from `[tool.replaykit]`."""
+
+    def __init__(self, cassette: str | Path | Cassette, program: Sequence[str] | str | None, **options: Any) -> None:
+        if (scope := scopes.current()) and scope.run.is_rerun:
+            sys.exit(0)  # A script that records a block and then replays it would start itself for ever.
+        self.cassette = cassette if isinstance(cassette, Cassette) else load(cassette)
+        settings = config.settings()
+        self.options = settings | {name: value for name, value in options.items() if value is not None}
+        for name in _POSITIVE:
+            if not self.options.get(name, 1) > 0:
+                raise ReplaykitError(f"--{name.replace('_', '-')} must be more than 0.")
+        url = self.options.get("model_url")
+        if url and not (url.startswith(("http://", "https://")) and urlsplit(url).netloc):
+            raise ReplaykitError(f"--model-url {url} is not a URL. Write one like http://127.0.0.1:11434/v1.")
+        command = shlex.split(program) if isinstance(program, str) else [str(word) for word in program or ()]
+        self.plan = Plan(
+            model=self.options.get("model"),
+            model_url=url,
+            allow=_words(options.get("allow")),
+            stubs=settings.get("stubs", {}) | dict(options.get("stubs") or {}),
+            effects=settings.get("effects", {}),
+            ignore=[*settings.get("ignore", ()), *_words(options.get("ignore"))],
+            vouched=command,
+        )
+        Ignored(self.plan.ignore)
+        probes.refuse_if_unsafe(self.cassette, self.plan.allow)
+        self.program = programs.typed(command) if command else programs.recorded(self.cassette)
+
+    def replay(self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None) -> replay.Replay:
+        plan = replace(self.plan, breaks=[str(step) for step in breaks])
+        for text in plan.breaks:
+            outer = [sealed_by(self.cassette, plan, step) for step in Selector(text, self.cassette).recorded()]
+            if outer[0] and all(outer):
+                raise ReplaykitError(
+                    f"Step {text} happened inside step {outer[0].n} ({outer[0].name}), whose body does not run "
+                    f"in a replay. Use --break {outer[0].n}."
+                )
+        self._announce("Replaying", 1)
+        return replay.judge(self.cassette, processes.run_attached(self.cassette, self.program, plan, stdout))
+
+    @contextmanager
+    def prober(self, most_probes: int) -> Iterator[probes.Prober]:
+        judge = Judge(self.options.get("expect"), self.options.get("check"))
+        seconds = self.cassette.finish.time if self.cassette.finish else 0
+        jobs = self.options.get("jobs", _JOBS)
+        # Probes may queue for one model, so the time allowed grows with their number.
+        timeout = self.options.get("timeout", max(60, 2 * jobs * seconds))
+        plan = replace(self.plan, max_steps=self.options.get("max_steps", max(50, 4 * len(self.cassette.steps))))
+        self._announce("Probing", most_probes)
+        with processes.LocalPool(self.cassette, self.program, jobs, timeout) as pool:
+            yield probes.Prober(self.cassette, plan, pool, judge)
+
+    def _announce(self, doing: str, runs: int) -> None:
+        program = self.program
+        if program.args is None and program.kind != "entrypoint":
+            recorded = self.cassette.steps[0].result
+            shown = f"{program} {shlex.join(map(str, recorded.get('args', ())))}".strip()
+        else:
+            shown = str(program)
+        _say(f"{doing} {self.cassette.path} with: {shown}")
+        for name in self.plan.allow:
+            _say(f"--allow: {name} may run for real in {'each of up to ' * (runs > 1)}{plural(runs, 'run')}.")
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _words(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())

@@ -1,0 +1,110 @@
+"""Tests use replaykit as its users do: a project folder, a program in it, and the command line."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from model_server import ModelServer
+
+import replaykit
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+# `ran` leaves a mark outside the process, so a test can tell whether a tool's body was entered.
+PRELUDE = """\
+import asyncio, json, os, sys, time
+import replaykit
+
+def ran(name):
+    with open(os.environ["SIDE_EFFECT_LOG"], "a") as log:
+        log.write(f"{name}\\n")
+
+"""
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.python = sys.executable
+        own = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "REPLAYKIT_", "PYTHONBREAKPOINT", "PYTHONHASHSEED")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+        self.env |= NO_TELEMETRY | {"SIDE_EFFECT_LOG": str(folder / "effects.log")}
+        self.env |= {"XDG_CACHE_HOME": str(folder / ".cache")}
+        self.write("pyproject.toml", "")
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def program(self, *parts, name="agent.py"):
+        return self.write(name, PRELUDE + "\n".join(map(textwrap.dedent, parts)))
+
+    def start(self, *words, env=None, **options):
+        """Start `python WORDS`. A variable set to None in `env` is removed."""
+        merged = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        return subprocess.Popen([self.python, *map(str, words)], cwd=self.folder, env=merged, text=True, **options)
+
+    def run(self, *words, status=0, stdin="", env=None):
+        with self.start(*words, env=env) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout=240)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def cli(self, *words, **options):
+        return self.run("-m", "replaykit", *words, **options)
+
+    def json(self, command, *words, **options):
+        return json.loads(self.cli(command, "--json", *words, **options).stdout)
+
+    def record(self, *parts, args=(), flags=(), to="run.jsonl", **options):
+        """Write `parts`, if any, as agent.py, and record it."""
+        if parts:
+            self.program(*parts)
+        return self.cli("record", "-o", to, *flags, "--", self.python, "agent.py", *args, **options)
+
+    def load(self, name="run.jsonl"):
+        return replaykit.load(self.folder / name)
+
+    @property
+    def effects(self):
+        log = self.folder / "effects.log"
+        return log.read_text().splitlines() if log.exists() else []
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def model(project):
+    """A model on loopback, which the project's programs find at MOCK_URL."""
+    with ModelServer() as server:
+        project.env["MOCK_URL"] = server.url
+        yield server
