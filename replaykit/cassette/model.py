@@ -135,6 +135,7 @@ class Cassette:
     """Each step's number with False as it started and True as it ended, in the order that this happened."""
     reads: dict[str, list[float]] = field(default_factory=dict)
     environment: dict[str, str | None] = field(default_factory=dict)
+    asides: dict[str, list[Json]] = field(default_factory=dict)
     hooks: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     missed: list[schema.Uncaptured] = field(default_factory=list)

@@ -118,6 +118,8 @@ class _Reader:
                     cassette.reads.setdefault(key, []).extend(values)
                 cassette.environment |= line.environment
                 self._stdin.append(line.stdin)
+            case schema.Aside():
+                cassette.asides.setdefault(line.key, []).append(line.value)
             case schema.Hook():
                 cassette.hooks[line.function] = line.name
             case schema.Tags():

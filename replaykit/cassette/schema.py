@@ -103,6 +103,12 @@ class Reads(Record):
     stdin: str = ""
 
 
+class Aside(Record):
+    t: Literal["aside"]
+    key: str
+    value: Any = None
+
+
 class Hook(Record):
     t: Literal["hook"]
     function: str
@@ -147,5 +153,5 @@ class Finish(Record):
     """The positions of the edits that took effect."""
 
 
-Line = Start | End | Reads | Hook | Tags | Missed | Finish
+Line = Start | End | Reads | Aside | Hook | Tags | Missed | Finish
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="t")])

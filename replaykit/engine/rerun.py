@@ -4,6 +4,7 @@ Invariant: nothing is made for real unless it is a fork's model call, a fork's n
 tool, or allowed by name. `docs/architecture.md` has the table that `_after_fork` follows.
 """
 
+import copy
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -44,6 +45,7 @@ class Rerun(Run):
         self._forks = plan.fork_at is not None
         self._has_forked = False
         self._draws = 0
+        self._asides = {key: list(answers) for key, answers in cassette.asides.items()}
         self._next = plan.fork_at or max(cassette.by_number, default=0) + 1
         program = cassette.header.program
         is_entry = program and program.kind == "entrypoint"
@@ -139,6 +141,13 @@ class Rerun(Run):
 
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
         return super().variable(name, reader, self._world.variable(name, reader, local))
+
+    def recall(self, key: str) -> Any:
+        with self._lock:
+            answers = self._asides[self.writer.redactor.text(key)]
+            answer = answers.pop(0) if answers[1:] else answers[0]
+            self.remember(key, answer)
+        return copy.deepcopy(answer)
 
     def assigned(self, name: str) -> None:
         self._world.assigned.add(name)
@@ -254,10 +263,10 @@ class Rerun(Run):
             self._order.mark(step, False)
             self._order.mark(step, True)
             super()._start(copies[step.n], step.at)
-        for n, copy in reversed(copies.items()):
-            if copy is not ticket and (step := self.cassette.step(n)).outcome and step.end:
-                copy.hooked = step.end.hooked
-                super().close(copy, step.outcome)
+        for n, child in reversed(copies.items()):
+            if child is not ticket and (step := self.cassette.step(n)).outcome and step.end:
+                child.hooked = step.end.hooked
+                super().close(child, step.outcome)
 
     def _take_edits(self, ticket: Ticket) -> None:
         position = self._positions.next(ticket.asked.name, ticket.scope.agent)
@@ -347,7 +356,7 @@ class Rerun(Run):
                 raise Halt(self.stop.message)
             yield pause
 
-    def _recall(self, key: str, source: str, fresh: Number) -> Number:
+    def _reading(self, key: str, source: str, fresh: Number) -> Number:
         value: Number = self._world.recall(key, source, fresh)
         return value
 

@@ -157,7 +157,7 @@ class Run:
         """A reading of the clock or of a random source."""
         key = f"{scope.lane.name} {source} {reader}".rstrip()
         with self._lock:
-            value = self._recall(key, source, fresh)
+            value = self._reading(key, source, fresh)
             self._read_count += 1
             if self._read_count <= MAX_READS:
                 self._reads.setdefault(key, []).append(value)
@@ -177,6 +177,14 @@ class Run:
             self._variables |= values
             redactor = self.writer.redactor
             self._unwritten |= {name: value and redactor.setting(name, value) for name, value in values.items()}
+
+    def remember(self, key: str, value: Any) -> None:
+        """Store an answer that a rerun needs but that is no step, such as a protocol's handshake."""
+        self.writer.note("aside", key=key, value=value)
+
+    def recall(self, key: str) -> Any:
+        """In a rerun, the answers stored under `key` in order, then the last again. Raises KeyError."""
+        raise KeyError(key)
 
     def assigned(self, name: str) -> None:
         """The program set or removed an environment variable."""
@@ -220,7 +228,7 @@ class Run:
             log.warning("replaykit: %s was called after %s ended, and is not recorded", call.name, self.writer.path)
         return None
 
-    def _recall(self, key: str, source: str, fresh: Number) -> Number:
+    def _reading(self, key: str, source: str, fresh: Number) -> Number:
         return fresh
 
     def _last_words(self, error: str | None) -> dict[str, Any]:
