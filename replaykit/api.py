@@ -1,22 +1,18 @@
 """The functions that run a recorded program again. `docs/reference.md` describes their options."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from replaykit.analysis import forks
-from replaykit.analysis import whatif as what_if
+from replaykit import questions
+from replaykit.analysis.blame import Blame
 from replaykit.analysis.checks import Check
 from replaykit.analysis.replay import Replay
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette import values
 from replaykit.cassette.model import Cassette
 from replaykit.engine import edits as editing
-from replaykit.engine.plan import Edit
-from replaykit.errors import ReplaykitError
 from replaykit.session import Session
-
-SAMPLES = 20
 
 Source = str | Path | Cassette
 
@@ -78,29 +74,55 @@ def whatif(
         timeout=timeout,
         max_steps=max_steps,
     )
-    return ask_what_if(session, changes, None if from_step is None else str(from_step), save_to)
+    return questions.what_if(session, changes, None if from_step is None else str(from_step), save_to)
 
 
-def ask_what_if(
-    session: Session,
-    edits: Sequence[Edit],
-    start: str | None,
-    save_to: str | Path | None,
-    progress: Callable[[WhatIf, int], None] = lambda answer, total: None,
-) -> WhatIf:
-    if not edits and start is None:
-        if not (session.plan.model or session.plan.model_url):
-            raise ReplaykitError(
-                "There is nothing to ask. Give an edit (--set 5.result.state=settled), an error "
-                "(--raise 5=TimeoutError), another --model, or a step to go live --from."
-            )
-        start = "1"
-    fork_at = forks.fork_point(session.cassette, session.plan, edits, start)
-    samples = session.options.get("samples", SAMPLES)
-    total = samples * (1 + what_if.has_control(session.plan, edits))
-    with session.prober(total) as prober:
-        folder = None if save_to is None else str(save_to)
-        return what_if.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
+def blame(
+    cassette: Source,
+    *,
+    roles: Mapping[str, str] | None = None,
+    like: Sequence[Source] = (),
+    stronger_model: str | None = None,
+    candidates: Mapping[str, Any] | None = None,
+    confidence: float | None = None,
+    budget: int | None = None,
+    max_calls: int | None = None,
+    max_tokens: int | None = None,
+    save_to: str | Path | None = None,
+    program: Sequence[str] | None = None,
+    expect: str | None = None,
+    check: str | Check | None = None,
+    stubs: Mapping[str, Any] | None = None,
+    allow: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    model: str | None = None,
+    model_url: str | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    max_steps: int | None = None,
+) -> Blame:
+    """Probe a failed run for the step at which it was lost, and the agent responsible."""
+    session = Session(
+        cassette,
+        program,
+        stronger_model=stronger_model,
+        confidence=confidence,
+        budget=budget,
+        max_calls=max_calls,
+        max_tokens=max_tokens,
+        expect=expect,
+        check=check,
+        stubs=_plain(dict(stubs or {})),
+        allow=allow,
+        ignore=ignore,
+        model=model,
+        model_url=model_url,
+        jobs=jobs,
+        timeout=timeout,
+        max_steps=max_steps,
+    )
+    edits = [editing.setting(target, _plain(value)) for target, value in (candidates or {}).items()]
+    return questions.blame(session, roles or {}, [like] if isinstance(like, str | Path) else like, edits, save_to)
 
 
 def _plain(value: Any) -> Any:

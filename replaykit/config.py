@@ -10,11 +10,11 @@ from replaykit.errors import ReplaykitError
 
 _NUMBER = (int, float)
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("expect", "check", "model", "model-url"), str),
+    **dict.fromkeys(("expect", "check", "model", "model-url", "stronger-model"), str),
     **dict.fromkeys(("samples", "jobs", "max-steps", "budget", "max-calls", "max-tokens"), int),
     **dict.fromkeys(("ignore", "tools", "redact"), list),
-    **dict.fromkeys(("stubs", "effects"), dict),
-    "timeout": _NUMBER,
+    **dict.fromkeys(("stubs", "effects", "roles"), dict),
+    **dict.fromkeys(("timeout", "confidence"), _NUMBER),
 }
 _NAMES = {str: "a string", int: "a whole number", list: "a list of strings", dict: "a table", _NUMBER: "a number"}
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -22,6 +23,17 @@ def output_of(step: Step) -> Json:
     if step.kind == "http" and step.result:
         return {"status": step.result["status"], "body": step.result["body"], "error": step.error}
     return {"error": step.error} if step.error else step.result
+
+
+def by_place(cassette: Cassette) -> dict[tuple[object, ...], Step]:
+    """Steps under keys that another run of the same program shares, however its lanes interleaved."""
+    counts: Counter[tuple[object, ...]] = Counter()
+    places: dict[tuple[object, ...], Step] = {}
+    for step in cassette.steps:
+        kind = (step.start.lane, step.agent, step.kind, step.name if step.kind != "model" else "")
+        counts[kind] += 1
+        places[*kind, counts[kind]] = step
+    return places
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 import replaykit
+from replaykit.cli import listing, terminal
 from replaykit.cli import options as o
-from replaykit.cli import terminal
 
 INCONCLUSIVE = 4
 
@@ -123,6 +123,7 @@ def whatif(
     self_check: Annotated[
         list[str] | None, o.many("--self-check", "STEP", "Ask the model to check its work at this step.")
     ] = None,
+    reread: Annotated[list[str] | None, o.many("--reread", "STEP", "Run this read again, in today's world.")] = None,
     start: Annotated[str | None, Option("--from", metavar="STEP", help="Go live from this step.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Probes in each arm.  [default: 20]")] = None,
     output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Save the forks here.")] = None,
@@ -139,14 +140,14 @@ def whatif(
     as_json: o.AsJson = False,
 ) -> None:
     """Would the run have passed, had a step gone otherwise?"""
-    from replaykit import api
+    from replaykit import questions
     from replaykit.cli.reports import answers
     from replaykit.engine import edits as editing
     from replaykit.session import Session
 
     edits = o.edits(settings)
     edits += [editing.raising(*pair) for pair in o.pairs("--raise", "STEP=ERROR", raises).items()]
-    edits += map(editing.self_checking, self_check or ())
+    edits += [*map(editing.self_checking, self_check or ()), *map(editing.rereading, reread or ())]
     session = Session(
         file,
         command,
@@ -163,11 +164,73 @@ def whatif(
         max_steps=max_steps,
     )
     with terminal.progress() as advance:
-        answer = api.ask_what_if(session, edits, start, output, lambda *so_far: advance(*answers.so_far(*so_far)))
+        answer = questions.what_if(session, edits, start, output, lambda *so_far: advance(*answers.so_far(*so_far)))
     if as_json:
         terminal.print_json(answer.to_json())
     else:
         answers.what_if(answer, edits, session.plan.model)
+    raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
+
+
+@_command("blame run.jsonl --role auditor=verifier")
+def blame(
+    file: o.File,
+    command: o.Command = None,
+    role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
+    like: Annotated[list[str] | None, o.many("--like", "FILE", "A passing run, whose steps may repair.")] = None,
+    tries: Annotated[list[str] | None, o.many("--try", "EDIT", "An edit that may repair the run.")] = None,
+    stronger_model: Annotated[str | None, Option(metavar="NAME", help="A model that may repair a step.")] = None,
+    confidence: Annotated[float | None, Option(metavar="P", help="Stop when this sure.  [default: 0.95]")] = None,
+    budget: Annotated[int | None, Option(metavar="PROBES", help="Probes at most.  [default: 300]")] = None,
+    max_calls: Annotated[int | None, Option(metavar="N", help="Model calls at most.")] = None,
+    max_tokens: Annotated[int | None, Option(metavar="N", help="Start no probe that would pass this.")] = None,
+    output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Keep the probes here.")] = None,
+    expect: o.Expect = None,
+    check: o.Check = None,
+    stub: o.Stub = None,
+    allow: o.Allow = None,
+    ignore: o.Ignore = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    jobs: o.Jobs = None,
+    timeout: o.Timeout = None,
+    max_steps: o.MaxSteps = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Find the step at which a failed run was lost, and the agent responsible."""
+    from replaykit import questions
+    from replaykit.cli.reports import post_mortem
+    from replaykit.session import Session
+
+    roles, candidates = o.pairs("--role", "AGENT=ROLE", role), o.edits(tries)
+    session = Session(
+        file,
+        command,
+        stronger_model=stronger_model,
+        confidence=confidence,
+        budget=budget,
+        max_calls=max_calls,
+        max_tokens=max_tokens,
+        expect=expect,
+        check=check,
+        stubs=o.stubs(stub),
+        allow=allow,
+        ignore=ignore,
+        model=model,
+        model_url=model_url,
+        jobs=jobs,
+        timeout=timeout,
+        max_steps=max_steps,
+    )
+    with terminal.progress() as advance:
+        answer = questions.blame(
+            session, roles, like or [], candidates, output, lambda *so_far: advance(*post_mortem.so_far(*so_far))
+        )
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        shared = {"expect": expect, "check": check, "stub": stub, "ignore": ignore, "model": model}
+        post_mortem.show(answer, session.cassette, o.spelled(shared | {"model-url": model_url}, command))
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 
@@ -186,6 +249,9 @@ def diff(
         terminal.print_json(found.to_json())
     else:
         differences.show(found)
+
+
+_command("ls incidents/ --outcome fail --since 2h")(listing.ls)
 
 
 @_command("verify run.jsonl")

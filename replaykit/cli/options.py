@@ -62,6 +62,13 @@ def edits(settings: list[str] | None) -> list[Any]:
     return [edits.setting(target, *value(text)) for target, text in map(edits.split, settings or ())]
 
 
+def spelled(options: dict[str, Any], command: list[str] | None) -> list[str]:
+    """Options as they were typed, for a command that is suggested next."""
+    values = ((name, [given] if isinstance(given, str) else given or ()) for name, given in options.items())
+    words = [word for name, given in values for text in given for word in (f"--{name}", text)]
+    return [*words, "--", *command] if command else words
+
+
 def _read(path: str) -> str:
     try:
         data = Path(path).read_bytes()

@@ -35,5 +35,4 @@ if __name__ == "__main__":
         timeout=300,
         trust_env=bool(options.model_url),
     ) as http:
-        seed = {} if options.seed is None else {"seed": options.seed}
-        handle(options.complaint, http, {"model": options.model, **seed})
+        handle(options.complaint, http, {"model": options.model, **options.sampling})

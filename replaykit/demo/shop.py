@@ -73,4 +73,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     options.key = os.environ.get("REPLAYKIT_MODEL_KEY", "none")
+    options.sampling = {"temperature": 0.7, "max_tokens": 300} | (
+        {} if options.seed is None else {"seed": options.seed}
+    )
     return options

@@ -47,6 +47,10 @@ def self_checking(step: str) -> Edit:
     return Edit(step, "self-check", [], None)
 
 
+def rereading(step: str) -> Edit:
+    return Edit(step, "reread", [], None)
+
+
 def spell(edit: Edit) -> str:
     """The edit as it is typed after `--set` or `--raise`."""
     if edit.part == "raise":
@@ -56,6 +60,13 @@ def spell(edit: Edit) -> str:
     bare = isinstance(edit.value, str) and parse(edit.value) == edit.value and edit.value[:1] != "@"
     target = paths.spell([edit.part, *edit.path])
     return f"{edit.step}.{target}={edit.value if bare else dumps(edit.value)}"
+
+
+def flags(edit: Edit) -> list[str]:
+    """The arguments of `replaykit whatif` that make this edit."""
+    if edit.part in ("self-check", "reread"):
+        return [f"--{edit.part}", edit.step]
+    return ["--raise" if edit.part == "raise" else "--set", spell(edit)]
 
 
 def is_of_request(edit: Edit) -> bool:

@@ -14,7 +14,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from replaykit.cassette.interaction import ENTERED, Call
 from replaykit.cassette.model import Cassette, Step
-from replaykit.cassette.redaction import Redactor
+from replaykit.cassette.personal import TOKEN
+from replaykit.cassette.redaction import PLACEHOLDER, Redactor
 from replaykit.engine import paths
 from replaykit.errors import ReplaykitError
 from replaykit.providers import Json
@@ -72,6 +73,7 @@ class Matcher:
         self.entered: set[int] = set()
         """Recorded steps whose bodies ran again, so that their children can be asked for."""
         self._cassette = cassette
+        self._forms: dict[Step, tuple[int, bool]] = {}
         self._redactor = redactor
         self._waiting: dict[tuple[str, str], dict[Step, None]] = defaultdict(dict)
         self._claimed: dict[tuple[str, str], list[Step]] = defaultdict(list)
@@ -120,6 +122,8 @@ class Matcher:
     def _equal(self, call: Call, steps: Iterable[Step]) -> Iterator[Step]:
         forms: list[str] = []
         for step in steps:
+            if forms and step in self._forms and not self._may_have_form(step, forms):
+                continue  # Without writing its request out again.
             recorded = step.asked
             same_place = call.kind != "http" or (call.method, call.url) == (recorded.method, recorded.url)
             if same_place and call.body == recorded.body and not step.start.lost:
@@ -127,8 +131,13 @@ class Matcher:
                 continue
             forms = forms or [_canonical(self.ignored.comparable(c)) for c in (call, self.redacted(call))]
             form = _canonical(self.ignored.comparable(recorded))
+            self._forms[step] = hash(form), bool(PLACEHOLDER in form or TOKEN.search(form))
             if form in forms or any(self._redactor.fits(form, live) for live in forms):
                 yield step
+
+    def _may_have_form(self, step: Step, forms: list[str]) -> bool:
+        digest, is_inexact = self._forms[step]
+        return is_inexact or digest in map(hash, forms)
 
 
 def _key(call: Call | Step) -> tuple[str, str]:

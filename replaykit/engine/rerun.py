@@ -162,7 +162,9 @@ class Rerun(Run):
         scope.lane.hurried = False
         if scope.live:
             return self._inside_live(ticket, stub)
-        ticket.twin = twin = self._matcher.claim(call, scope.lane.name)
+        # A model is asked afresh whatever it was asked before, unless its step is kept or edited.
+        is_free = call.api and self._has_forked and len(self._applied) == len(self._targets) and not self._left_over()
+        ticket.twin = twin = None if is_free else self._matcher.claim(call, scope.lane.name)
         if twin and self._is_kept(twin):
             ticket.n, ticket.kept = twin.n, True
             ticket.call = call if twin.start.asked is None else replace(twin.call, effect=call.effect)

@@ -1,0 +1,40 @@
+"""From where the run lost its chances to who is responsible. Luck is not duty."""
+
+from collections.abc import Sequence
+
+from replaykit.analysis.blame.posterior import Move
+from replaykit.analysis.provenance import Provenance
+from replaykit.analysis.roles import Roles
+from replaykit.cassette.model import Cassette, Step
+
+_COSTLY = 0.12
+
+
+class Duty:
+    def __init__(self, cassette: Cassette, roles: Roles) -> None:
+        self.roles = roles
+        self.provenance = Provenance(cassette)
+        self._cassette = cassette
+
+    def verifies(self, step: Step) -> bool:
+        return self.roles.of(step).name == "verifier"
+
+    def had_to_check(self, n: int, origin: int) -> bool:
+        step, source = self._cassette.step(n), self._cassette.step(origin)
+        return self.verifies(step) and step.agent != source.agent and self.provenance.reached(origin, n)
+
+    def assign(self, moves: Sequence[Move]) -> tuple[int, int] | None:
+        """The origin and the decisive step under one explanation, or None if no draw could save the run."""
+        falls = [move for move in moves if move.is_fall and _matters(move)]
+        # A fall downstream of another is only a failure to catch that one.
+        own = [fall for fall in falls if not any(self.provenance.reached(other.n, fall.n) for other in falls)]
+        if not own:
+            return None
+        origin = max(own, key=lambda fall: fall.before - fall.after).n
+        return origin, max((fall.n for fall in falls if self.had_to_check(fall.n, origin)), default=origin)
+
+
+def _matters(fall: Move) -> bool:
+    """It took the last chance, or a good part of one, or did much to make failure possible."""
+    cost = fall.before - fall.after
+    return fall.after == 0 or cost >= _COSTLY or cost >= 0.4 * (1 - fall.after)

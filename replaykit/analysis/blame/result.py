@@ -1,0 +1,58 @@
+"""What blame answers."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from replaykit.analysis.probes import Listed
+from replaykit.analysis.statistics import Arm
+
+
+@dataclass(frozen=True)
+class Rescue:
+    """The smallest change found that saves the run."""
+
+    description: str
+    flags: list[str]
+    """The arguments of `replaykit whatif` that show it again."""
+    steps: list[int]
+    edited: Arm
+    control: Arm
+
+
+@dataclass
+class Blame:
+    """Unless the verdict is "found", the steps, the agent and the role are None."""
+
+    verdict: Literal["found", "not_failed", "inconclusive"]
+    decisive_step: int | None = None
+    agent: str | None = None
+    role: str | None = None
+    role_guessed: bool = False
+    origin_step: int | None = None
+    """None if the decisive step is a verifier's, and the probes could not place what it missed."""
+    trigger_step: int | None = None
+    trigger_probed: bool = False
+    """False if the trigger was only read from the trace."""
+    confidence: float = 0.0
+    rescue: Rescue | None = None
+    path: list[int] = field(default_factory=list)
+    """The steps by which the mistake travelled, as read from the trace."""
+    chances: dict[int, Arm] = field(default_factory=dict)
+    """For a step's number, how the run goes when it is drawn afresh from there."""
+    reason: str | None = None
+    """For "inconclusive": why, and what would settle it."""
+    held: list[Listed] = field(default_factory=list)
+    probes: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    resumed: int = 0
+    """Probes taken over from an unfinished search. They are not in the three counts above."""
+
+    def to_json(self) -> dict[str, Any]:
+        rescue = self.rescue
+        return vars(self) | {
+            "rescue": rescue
+            and vars(rescue) | {"edited": rescue.edited.to_json(), "control": rescue.control.to_json()},
+            "chances": [{"step": n} | arm.to_json() for n, arm in self.chances.items()],
+            "held": [vars(call) for call in self.held],
+        }

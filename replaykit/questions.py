@@ -1,0 +1,102 @@
+"""Put a question to a session. The Python functions and the commands both come through here."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from replaykit import config
+from replaykit.analysis import forks, whatif
+from replaykit.analysis.blame import Blame
+from replaykit.analysis.blame.evidence import Budget, Evidence, Spend
+from replaykit.analysis.blame.journal import Journal
+from replaykit.analysis.blame.repairs import Repairs
+from replaykit.analysis.probes import Probe
+from replaykit.analysis.roles import Roles
+from replaykit.analysis.whatif import WhatIf
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.reader import load
+from replaykit.engine.plan import Edit
+from replaykit.errors import ReplaykitError
+from replaykit.session import Session
+
+SAMPLES = 20
+BUDGET = 300
+CONFIDENCE = 0.95
+
+
+def what_if(
+    session: Session,
+    edits: Sequence[Edit],
+    start: str | None,
+    save_to: str | Path | None,
+    progress: Callable[[WhatIf, int], None] = lambda answer, total: None,
+) -> WhatIf:
+    if not edits and start is None:
+        if not (session.plan.model or session.plan.model_url):
+            raise ReplaykitError(
+                "There is nothing to ask. Give an edit (--set 5.result.state=settled), an error "
+                "(--raise 5=TimeoutError), another --model, or a step to go live --from."
+            )
+        start = "1"
+    fork_at = forks.fork_point(session.cassette, session.plan, edits, start)
+    samples = session.options.get("samples", SAMPLES)
+    total = samples * (1 + whatif.has_control(session.plan, edits))
+    with session.prober(total) as prober:
+        folder = None if save_to is None else str(save_to)
+        return whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
+
+
+def blame(
+    session: Session,
+    roles: Mapping[str, str],
+    like: Sequence[str | Path | Cassette],
+    candidates: Sequence[Edit],
+    save_to: str | Path | None,
+    progress: Callable[[Spend, int], None] = lambda spent, budget: None,
+) -> Blame:
+    # Here, because networkx takes a quarter of a second to import and nothing else needs it.
+    from replaykit.analysis.blame.duty import Duty
+    from replaykit.analysis.blame.search import Search
+
+    cassette, options = session.cassette, session.options
+    confidence = options.get("confidence", CONFIDENCE)
+    if not 0.5 <= confidence <= 0.99:
+        raise ReplaykitError("--confidence must be from 0.5 to 0.99.")
+    duty = Duty(cassette, Roles(cassette, roles, options.get("roles", {})))
+    passing = [run if isinstance(run, Cassette) else load(run) for run in like]
+    repairs = Repairs(cassette, session.plan, options.get("stronger_model"), passing, candidates)
+    budget = Budget(options.get("budget", BUDGET), options.get("max_calls"), options.get("max_tokens"))
+    journal = Journal(_journal_path(session, save_to))
+
+    def on_probe(probe: Probe) -> None:
+        if save_to and probe.plan.fork_at:
+            probe.save(str(save_to), f"from-{probe.plan.fork_at}")
+        progress(evidence.spent, budget.probes)
+
+    with session.prober(budget.probes) as prober:
+        evidence = Evidence(prober, budget, journal, on_probe)
+        search = Search(evidence, duty, repairs, confidence)
+        answer = search.run()
+    # A finished search is not reused unasked: the model behind a URL may have changed since.
+    if not (search.is_unfinished or save_to):
+        journal.discard()
+    return answer
+
+
+def _journal_path(session: Session, save_to: str | Path | None) -> Path | None:
+    """Named for all that a probe's outcome depends on, so that no other search takes its probes."""
+    options, cassette = session.options, session.cassette
+    if callable(options.get("check")):
+        return None
+    judging = [options.get(name) for name in ("expect", "check", "max_steps")]
+    urls = sorted(item for item in os.environ.items() if item[0] in cassette.environment and "://" in item[1])
+    facts = [os.path.abspath(cassette.path), cassette.header.id, session.plan, session.program, judging, urls]
+    for folder, folders, names in os.walk(config.project_root()):
+        folders[:] = sorted(f for f in folders if f[0] != "." and not Path(folder, f, "pyvenv.cfg").exists())
+        files = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        facts += ((file, file.stat().st_mtime_ns) for file in files if file.exists())
+        if len(facts) > 5000:
+            break
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "replaykit")
+    return Path(save_to or cache, f"probes-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]}.log")
