@@ -1,0 +1,1 @@
+"""How often blame, and four simpler methods, name the planted step. `docs/lab.md` describes the method."""

@@ -1,0 +1,1 @@
+"""Agents to debug. They use only the public API."""

@@ -1,0 +1,1 @@
+"""Teams of agents with faults whose place is known. `docs/lab.md` describes them."""

@@ -1,0 +1,103 @@
+"""What lies outside the program: the planted faults, and the ledger of writes.
+
+Both are files in the folder that REPLAYKIT_LAB names. replaykit records neither a file nor a variable
+with that prefix, so a cassette holds a fault's effects and nothing of its planting.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+VARIABLE = "REPLAYKIT_LAB"
+
+
+class Rates(NamedTuple):
+    """The chance of a mistake by the usual model, by it when asked to check its work, and by the stronger."""
+
+    plain: float
+    checked: float
+    stronger: float
+
+
+class Spot(NamedTuple):
+    """A place where something can go wrong."""
+
+    site: str
+    subject: str
+    """A case, or the key of a rule."""
+    agent: str = ""
+    """Empty for a tool. In a fault, empty means any agent."""
+
+
+class Fault(NamedTuple):
+    spot: Spot
+    rates: Rates = Rates(1, 1, 1)
+    transient: bool = False
+    """For a tool: wrong only once, during the incident."""
+
+
+class Planting(NamedTuple):
+    faults: tuple[Fault, ...] = ()
+    noise: float = 0
+    """The chance of a slip at each spot where nothing is planted."""
+    unstated: str = ""
+    """Words that the final reply must hold, though nobody is told of them."""
+    staged: bool = False
+    """Every planted fault strikes and nothing else does: the incident, without waiting for it to happen."""
+
+    def save(self, folder: Path) -> None:
+        (folder / "planting.json").write_text(json.dumps(self))
+
+
+class Mark(NamedTuple):
+    """A spot that a staged run came to."""
+
+    spot: Spot
+    struck: bool
+    source: str
+    """The id of the model's reply, or the name of the tool."""
+
+
+class World:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or Path(os.environ.get(VARIABLE, "."))
+        self.planting = Planting()
+        if (file := self.folder / "planting.json").exists():
+            faults, *rest = json.loads(file.read_text())
+            planted = (Fault(Spot(*spot), Rates(*rates), transient) for spot, rates, transient in faults)
+            self.planting = Planting(tuple(planted), *rest)
+        self._spent: set[Fault] = set()
+
+    def fault_at(self, spot: Spot) -> Fault | None:
+        return next((f for f in self.planting.faults if f.spot in (spot, spot._replace(agent=""))), None)
+
+    def breaks(self, spot: Spot, tool: str) -> bool:
+        """Whether this call to a tool goes wrong."""
+        fault, struck = self.fault_at(spot), False
+        if fault:
+            struck = not fault.transient or (self.planting.staged and fault not in self._spent)
+            self._spent.add(fault)
+        self.mark(Mark(spot, struck, tool))
+        return struck
+
+    def mark(self, mark: Mark) -> None:
+        if self.planting.staged:
+            self._append("marks.jsonl", mark)
+
+    def marks(self) -> list[Mark]:
+        return [Mark(Spot(*spot), *rest) for spot, *rest in self._lines("marks.jsonl")]
+
+    def write(self, case: str, value: int) -> None:
+        self._append("ledger.jsonl", [case, value])
+
+    def writes(self) -> list[tuple[str, int]]:
+        return [(case, value) for case, value in self._lines("ledger.jsonl")]
+
+    def _append(self, name: str, entry: object) -> None:
+        with (self.folder / name).open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def _lines(self, name: str) -> list[Any]:
+        file = self.folder / name
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
