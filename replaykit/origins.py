@@ -14,9 +14,25 @@ _PYTHON = sysconfig.get_path("stdlib") + os.sep
 _REPLAYKIT = os.path.dirname(__file__) + os.sep
 _GO_BETWEENS = {"random", "uuid", "os", "collections.abc", "_collections_abc", "email.utils"}
 
+_adopted: set[str] = set()
+
+
+def adopt(module: str) -> None:
+    """Count this module's package as the user's, even where it is installed like a library.
+
+    Readings are stored by who made them, and production's installed copy must agree with a checkout.
+    """
+    members = getattr(sys.modules.get(module.partition(".")[0]), "__dict__", {})
+    places = [folder + os.sep for folder in members.get("__path__", ())] or [members.get("__file__") or "<"]
+    if new := [place for place in places if of_file(place) == "library"]:
+        _adopted.update(new)
+        of_file.cache_clear()
+
 
 @functools.lru_cache(maxsize=8192)
 def of_file(filename: str) -> Origin:
+    if filename.startswith(tuple(_adopted)):
+        return "user"
     if filename.startswith(_REPLAYKIT):
         return "replaykit"
     if f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename:

@@ -12,6 +12,7 @@ import random
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -80,7 +81,7 @@ def _now(draw: Draw) -> Any:
 
 def _bits(real: Any, draw: Draw, count: int) -> Any:
     # JSON cannot hold an integer of any size, so a long one is drawn in pieces.
-    value = real(count)
+    value, count = real(count), int(count)
     pieces = ((at, min(4096, count - at)) for at in range(0, count, 4096))
     return sum(draw(f"bits{size}", value >> at & (1 << size) - 1) << at for at, size in pieces)
 
@@ -120,9 +121,15 @@ def _hook_datetime() -> None:
         draw = _drawer()
         return from_timestamp(cls, _now(draw), tz) if draw else real_now(cls, tz)
 
+    with warnings.catch_warnings(record=True, action="always") as deprecations:
+        real_utcnow(datetime.datetime)
+
     def utcnow(cls: Any) -> Any:
+        for deprecation in deprecations or ():  # The real one would put its warning down to this module.
+            warnings.warn(str(deprecation.message), deprecation.category, stacklevel=2)
         draw = _drawer()
-        return from_timestamp(cls, _now(draw), datetime.UTC).replace(tzinfo=None) if draw else real_utcnow(cls)
+        moment = from_timestamp(cls, _now(draw), datetime.UTC) if draw else real_now(cls, datetime.UTC)
+        return moment.replace(tzinfo=None)
 
     members.update(now=classmethod(now), utcnow=classmethod(utcnow))
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))

@@ -13,19 +13,20 @@ from types import FrameType
 from typing import Any
 
 from replaykit import origins
+from replaykit.capture import settings
 from replaykit.cassette import secrets
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Run
 
 # What loads code, finds files, reaches the network or drives the terminal belongs to the machine.
 _MACHINES_OWN = re.compile(
-    r"(PYTHON|LD_|DYLD_|REPLAYKIT_|PYTEST_|XDG_|SSL|CONDA|VIRTUAL_ENV|GIT_|NODE_|BASH_|COVERAGE_).*"
+    r"(PYTHON|LD_|DYLD_|REPLAYKIT_|PYTEST_|XDG_|SSL|OPENSSL_|CONDA|VIRTUAL_ENV|GIT_|NODE_|BASH_|COVERAGE_).*"
     r"|.*(_PROXY|CA_BUNDLE|CA_CERTS|_CERT_FILE|_CERT_DIR)"
-    r"|PATH|HOME|PWD|SHELL|TMPDIR|TERM|COLUMNS|LINES|NO_COLOR|EDITOR|PAGER|BROWSER",
+    r"|PATH|HOME|NETRC|PWD|SHELL|TMPDIR|TERM|COLUMNS|LINES|NO_COLOR|EDITOR|PAGER|BROWSER",
     re.IGNORECASE,
 )
 _SPELLED = re.compile(r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["'](\w+)["']""")
-_SDKS = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+_SDKS = {"openai": ("OPENAI_", "AZURE_OPENAI_"), "anthropic": ("ANTHROPIC_",), "google.genai": ("GEMINI_", "GOOGLE_")}
 
 _Environ: Any = type(os.environ)
 _get, _set, _delete, _iterate = (getattr(_Environ, f"__{name}__") for name in ("getitem", "setitem", "delitem", "iter"))
@@ -36,15 +37,18 @@ _read_outside: set[str] = set()
 def install() -> None:
     _Environ.__getitem__, _Environ.__setitem__ = _getitem, _setitem
     _Environ.__delitem__, _Environ.__iter__ = _delitem, _iter
+    settings.install(_MACHINES_OWN.fullmatch)
 
 
 def store_earlier_reads(run: Run) -> None:
     """For a run that starts after the program has, and has set up its clients."""
-    likely = (
-        name for name, value in os.environ.items() if name.startswith(_SDKS) or secrets.is_secret_setting(name, value)
-    )
+    local = dict(os.environ)
+    sdks = tuple(prefix for module, prefixes in _SDKS.items() if module in sys.modules for prefix in prefixes)
+    likely = (name for name, value in local.items() if name.startswith(sdks) or secrets.is_secret_setting(name, value))
     names = {*_read_outside, *likely, *_named_in_user_code(len(sys.modules))}
-    run.variables({name: os.environ.get(name) for name in sorted(names) if not _MACHINES_OWN.fullmatch(name)})
+    reads = {name: local.get(name) for name in sorted(names)}
+    reads |= {name: value for name, value in settings.earlier_reads(run).items() if value or name not in reads}
+    run.variables({name: value for name, value in reads.items() if not _MACHINES_OWN.fullmatch(name)})
 
 
 @functools.lru_cache(maxsize=1)
@@ -75,7 +79,7 @@ def _getitem(self: Any, name: Any) -> Any:
 
 def _is_walk(frame: FrameType) -> bool:
     if frame.f_globals.get("__name__") in ("collections.abc", "_collections_abc"):
-        return frame.f_code.co_name in ("__iter__", "update", "pop", "popitem")
+        return frame.f_code.co_name in ("__iter__", "update", "popitem")
     return getattr(_walking, "at", None) == (frame.f_code, frame.f_lasti)
 
 
@@ -90,8 +94,11 @@ def _iter(self: Any) -> Any:
 
 def _setitem(self: Any, name: Any, value: Any) -> None:
     _set(self, name, value)
-    if scope := scopes.current():
-        scope.run.assigned(name)
+    if (scope := scopes.current()) and self is os.environ:
+        scope.run.writer.redactor.setting(name, value)  # So that a secret is known, whoever reads it.
+        # What a .env file holds is this machine's, and no part of the program.
+        if origins.reader(sys._getframe().f_back) != "dotenv":
+            scope.run.assigned(name)
 
 
 def _delitem(self: Any, name: Any) -> None:

@@ -49,6 +49,11 @@ class _Overheard:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance(sys.stdin, io.TextIOWrapper)`."""
+        return self._stream.__class__  # type: ignore[no-any-return]
+
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._stream, name)
         if name in ("read", "read1", "readline", "readlines"):
@@ -74,7 +79,7 @@ class _Overheard:
 
 def _hear(data: Any) -> Any:
     _Overheard.reads += 1
-    if (scope := scopes.current()) and not scope.live:
-        for piece in data if isinstance(data, list) else [data]:
+    if (scope := scopes.current()) and not scope.live and not scope.run.finished:
+        for piece in data if isinstance(data, list) else [data or ""]:
             scope.run.heard(piece if isinstance(piece, str) else piece.decode(errors="surrogateescape"))
     return data

@@ -1,5 +1,6 @@
 """Reach cassettes in a folder or at an fsspec URL."""
 
+import io
 import os
 import shutil
 from pathlib import Path
@@ -12,9 +13,9 @@ from replaykit.errors import CassetteError
 def open_file(path: str) -> IO[bytes]:
     if "://" not in path:
         return open(path, "rb")
-    filesystem, inner = _remote(path)
+    filesystem, inner = remote(path)
     try:
-        return filesystem.open(inner, "rb")  # type: ignore[no-any-return]
+        return io.BytesIO(filesystem.cat_file(inner))  # In one request, and so that every fault is met here.
     except OSError:
         raise
     except Exception as error:  # Each store's client has errors of its own.
@@ -31,15 +32,17 @@ def cassettes_in(folder: str) -> list[str]:
         if not os.path.isdir(folder):
             raise CassetteError(f"{folder} is not a folder. Name the one that cassettes are recorded to.")
         return sorted(str(path) for path in Path(folder).rglob("*.jsonl") if path.is_file())
-    filesystem, inner = _remote(folder)
+    filesystem, inner = remote(folder)
     try:
         found = filesystem.find(inner)
+        if not found and not filesystem.exists(inner.partition("/")[0] or inner):
+            raise FileNotFoundError("there is no such bucket or folder")
     except Exception as error:
         raise CassetteError(f"{folder} cannot be listed: {error}") from None
     return sorted(filesystem.unstrip_protocol(path) for path in found if path.endswith(".jsonl"))
 
 
-def _remote(url: str) -> tuple[Any, str]:
+def remote(url: str) -> tuple[Any, str]:
     try:
         import fsspec
 

@@ -4,19 +4,19 @@ A secret that was seen once, in a header or a variable, is remembered and replac
 turns up. Redacting twice changes nothing, because a replayed program sends placeholders back.
 """
 
-import json
+import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
-from urllib.parse import quote
 
 from replaykit.cassette import secrets
 from replaykit.cassette.format import to_bytes, to_text
 from replaykit.cassette.interaction import Headers
-from replaykit.cassette.personal import TOKEN, PersonalData
+from replaykit.cassette.known import Known
+from replaykit.cassette.personal import KINDS, TOKEN, WITHHELD, PersonalData
 
 PLACEHOLDER = "__REDACTED__"
 
@@ -24,41 +24,44 @@ Change = tuple[int, int, str]
 
 _BETWEEN_OBJECTS = re.compile(r"(\}, ?\{)")
 _DELTA = re.compile(
-    r'"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]|\\.)*)"'
+    r'"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]++|\\.)*+)"'
 )
 _STAND_IN = re.compile(f"({PLACEHOLDER}|{TOKEN.pattern})")
 _ONE_VALUE = re.compile(r"[^\s\"\\]{1,4096}")
 _COOKIE = re.compile(r"(?<==)[^;]+")
-_CACHED_PIECES = 50_000
+_ESCAPE = re.compile(r"\\++(?:u[0-9a-fA-F]{4}|[nrtbf/])?")
+_CACHED_CHARACTERS = 8 << 20
 
 
 class Redactor:
     def __init__(self, environment: Mapping[str, str], personal: Sequence[str] = ()) -> None:
-        self._known: dict[str, str] = {}
+        self._known = Known()
         self._personal = PersonalData(personal)
         self._pieces: dict[str, str] = {}
+        self._cached = 0
+        self._lessons = 0
         for name, value in environment.items():
-            if secrets.is_secret_setting(name, value) and not value.startswith("/"):
-                self._learn(value)
+            if "://" in value or (secrets.is_secret_setting(name, value) and not os.path.exists(value)):
+                self.setting(name, value)
+
+    def rules(self) -> list[str]:
+        """The rules for personal data, as they may be stored."""
+        return [rule if rule in KINDS or self.text(rule) == rule else WITHHELD for rule in self._personal.rules]
 
     def text(self, text: str) -> str:
         return _apply(text, self._changes(text))
 
     def request(self, text: str) -> str:
         """Like `text`, but scans each message of a growing history only once."""
-        known = len(self._known)
-        done = self._pieces
-        if len(done) > _CACHED_PIECES:
-            done.clear()
-        pieces = _BETWEEN_OBJECTS.split(text)
-        redacted = [done.get(piece) or done.setdefault(piece, self.text(piece)) for piece in pieces]
+        lessons, pieces = self._lessons, _BETWEEN_OBJECTS.split(text)
+        redacted = "".join(map(self._piece, pieces))
         # A secret met late in the text may stand earlier in it too.
-        return "".join(redacted) if len(self._known) == known else self.request(text)
+        return redacted if self._lessons == lessons else "".join(map(self._piece, pieces))
 
     def value(self, value: Any) -> Any:
-        known = len(self._known)
+        lessons = self._lessons
         redacted = self._walk(value)
-        return redacted if len(self._known) == known else self._walk(value)
+        return redacted if self._lessons == lessons else self._walk(value)
 
     def setting(self, name: str, value: str) -> str:
         if not secrets.is_secret_setting(name, value):
@@ -69,8 +72,14 @@ class Redactor:
 
     def arguments(self, arguments: Sequence[str]) -> list[str]:
         """A command line, where a secret is known by the flag before it."""
-        pairs = pairwise(["", *arguments])
-        return [self.setting(flag, word) if flag[:1] == "-" != word[:1] else word for flag, word in pairs]
+        words = []
+        for before, word in pairwise(["", *arguments]):
+            flag, equals, value = word.partition("=")
+            if before[:1] == "-" != word[:1] and "=" not in before:
+                words.append(self.setting(before, word))
+            else:
+                words.append(flag + equals + self.setting(flag, value) if equals else word)
+        return words
 
     def headers(self, headers: Headers) -> Headers:
         return [(name, self._header(name.lower(), value)) for name, value in headers]
@@ -79,12 +88,8 @@ class Redactor:
         """A response as text, whether it is binary, and the size of each chunk."""
         text, binary = to_text(b"".join(chunks))
         changes = self._changes(text, self._across_events(text))
-        ends = list(accumulate(map(len, chunks)))
-        for start, end, new in reversed(changes):
-            at = len(to_bytes(text[:start], binary))
-            old = len(to_bytes(text[start:end], binary))
-            ends = [edge if edge <= at else max(edge - old, at) + len(new) for edge in ends]
-        return _apply(text, changes), binary, [b - a for a, b in pairwise([0, *ends]) if b > a]
+        edges = _moved(list(accumulate(map(len, chunks))), text, binary, changes)
+        return _apply(text, changes), binary, [b - a for a, b in pairwise([0, *edges]) if b > a]
 
     def fits(self, recorded: str, live: str) -> bool:
         """Whether `live` is `recorded` with real values in place of its stand-ins.
@@ -112,34 +117,43 @@ class Redactor:
         if stand_in == PLACEHOLDER:
             return bool(_ONE_VALUE.fullmatch(value))
         is_personal = any((start, end) == (0, len(value)) for start, end, _ in self._personal.find(value))
-        return is_personal and self._known.get(value, stand_in) == stand_in
+        is_withheld = WITHHELD in self._personal.rules and stand_in.startswith(("redacted-", "9999"))
+        may = is_personal or (is_withheld and len(value) < 200 and '"' not in value)
+        return may and self._known.stand_ins.get(value, stand_in) == stand_in
+
+    def _piece(self, piece: str) -> str:
+        if (redacted := self._pieces.get(piece)) is None:
+            redacted = self.text(piece)
+            if self._cached > _CACHED_CHARACTERS:
+                self._pieces, self._cached = {}, 0
+            self._pieces[piece] = redacted
+            self._cached += len(piece) + 100  # An entry takes room of its own.
+        return redacted
 
     def _learn(self, value: str, stand_in: str = PLACEHOLDER) -> None:
-        if value not in self._known and secrets.is_distinctive(value) and not _STAND_IN.search(value):
-            escaped = json.dumps(value)[1:-1]
-            spellings = (value, escaped, json.dumps(escaped)[1:-1], quote(value, safe="", errors="replace"))
-            self._known = self._known | dict.fromkeys(spellings, stand_in)
-            self._pieces = {}
+        if value not in self._known.stand_ins and secrets.is_distinctive(value) and not _STAND_IN.search(value):
+            self._known.add(value, stand_in)
+            self._pieces, self._cached = {}, 0
+            self._lessons += 1
 
     def _changes(self, text: str, more: Iterable[Change] = ()) -> list[Change]:
         found = list(more)
         for start, end in secrets.find(text):
             found.append((start, end, PLACEHOLDER))
             self._learn(text[start:end])
-        for value, stand_in in self._known.items():
-            if value in text:
-                found += [(*match.span(), stand_in) for match in re.finditer(re.escape(value), text)]
-        found += (_as_json(text, change) for change in self._personal.find(text))
+        found += (*self._known.find(text), *self._personal.find(text))
         changes: list[Change] = []
-        for change in sorted(found, key=lambda change: (change[0], -change[1])):
-            if not changes or change[0] >= changes[-1][1]:
-                changes.append(change)
+        for start, end, new in sorted(_whole_escapes(text, found), key=lambda change: (change[0], -change[1])):
+            if changes and start < changes[-1][1]:
+                changes[-1] = changes[-1][0], max(end, changes[-1][1]), changes[-1][2]
+            else:
+                changes.append((start, end, new))
         return changes
 
     def _across_events(self, text: str) -> Iterator[Change]:
         """Changes for what a model spelled out over several streamed events."""
         fragments = defaultdict(list)
-        if "data:" in text or text.startswith("["):
+        if "data:" in text or text.startswith("[") or "}\n{" in text:
             for match in _DELTA.finditer(text):
                 fragments[match[1]].append(match.span(2))
         for spans in fragments.values():
@@ -159,9 +173,10 @@ class Redactor:
         if isinstance(value, dict):
             return {self.text(key): self._walk(item, key) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._walk(item) for item in value]
-        if isinstance(value, int) and value >= 10**12 and (text := self.text(str(value))).isdigit():
-            return int(text)  # It may have been a card number.
+            return [self._walk(item, name) for item in value]
+        if isinstance(value, int) and value >= 1000 and self._personal.rules:
+            text = self.text(str(value))  # It may be a card's number, or an account's.
+            return int(text) if text.isdigit() else value
         return value
 
     def _header(self, name: str, value: str) -> str:
@@ -174,12 +189,31 @@ class Redactor:
         return _COOKIE.sub(PLACEHOLDER, value, count=count) if "=" in value else PLACEHOLDER
 
 
-def _as_json(text: str, change: Change) -> Change:
-    """Quote a token that takes the place of a bare number, or the JSON around it would break."""
-    start, end, token = change
-    key = re.search(r'(\\*")\s?:\s?$', text[max(0, start - 12) : start])
-    bare = key and text[start:end].isdigit() and not token.isdigit() and text[end : end + 1] in ",}"
-    return (start, end, key[1] + token + key[1]) if key and bare else change
+def _whole_escapes(text: str, changes: list[Change]) -> Iterator[Change]:
+    """Take in all of an escape sequence or none of it, or the JSON around it would break."""
+    escapes = [match.span() for match in _ESCAPE.finditer(text)] if changes else []
+
+    def around(at: int) -> tuple[int, int]:
+        index = bisect_right(escapes, (at, 0)) - 1
+        return escapes[index] if index >= 0 and at < escapes[index][1] else (at, at)
+
+    for start, end, new in changes:
+        first, (before, after) = around(start)[0], around(end)
+        # Backslashes before a quote decide which string it ends, so they stay.
+        yield first, max(first, before) if text[after - 1 : after + 1] == '\\"' else after, new
+
+
+def _moved(edges: list[int], text: str, binary: bool, changes: list[Change]) -> list[int]:
+    """Where offsets into the bytes of `text` fall once the changes are made."""
+    moved: list[int] = []
+    at = offset = shift = 0
+    for start, end, new in changes:
+        first = offset + len(to_bytes(text[at:start], binary))
+        at, offset = end, first + len(to_bytes(text[start:end], binary))
+        while len(moved) < len(edges) and (edge := edges[len(moved)]) < offset:
+            moved.append(shift + (edge if edge <= first else first + len(new)))
+        shift += len(new) - (offset - first)
+    return moved + [edge + shift for edge in edges[len(moved) :]]
 
 
 def _apply(text: str, changes: list[Change]) -> str:

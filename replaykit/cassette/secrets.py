@@ -32,8 +32,10 @@ _SHAPES = [
         ("xox", r"(?P<secret>xox[abeprs]-[\w-]{10,})"),
         ("eyJ", r"(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
         ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]*\d)[\w.~+/-]{11,}[\w-]=*)"),
+        ("Basic ", r"(?i:authorization): ?Basic (?P<secret>[A-Za-z0-9+/]{8,}=*)"),
         ("PRIVATE KEY", r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^\"-]+-----END [A-Z ]+-----)"),
-        ("@", r"[a-z][a-z0-9+]{1,20}://[^\s/:@\"\\]*:(?P<secret>[^\s/@\"\\]+)@"),
+        ("@", r"[a-z][a-z0-9+]{1,20}://[^\s/:@\"\\]*:(?P<secret>(?![{$<])[^\s/@\"\\]+)@"),
+        ("@", r"https?://(?P<secret>\w{20,})@"),
     ]
 ]
 
@@ -46,37 +48,50 @@ _WEAK = r"token|key|sig|signature|credentials?|auth"
 _HINTS = ("pass", "secret", "auth", "cookie", "key", "token", "sig", "credential")
 
 _QUOTED = re.compile(
-    rf"(?:(?P<strong>{_STRONG})|[\"']token)(?:\\*[\"']\s?:\s?|=)(?P<escapes>\\*)(?P<quote>[\"'])", re.I
+    rf"(?:(?P<strong>{_STRONG})|[\"']token)"
+    r"(?:(?P<closing>\\*[\"'])\s?:\s?| ?= ?|: )(?P<escapes>\\*)(?P<quote>[\"'])",
+    re.I,
 )
 _PARAMETER = re.compile(
     rf"(?:^|[?&]|--)(?:[\w-]{{0,40}}?(?P<strong>{_STRONG})|(?:x-\w+-)?(?:{_WEAK}))"
-    r"=(?P<secret>[^\s&\"'\\<>#]+)",
+    r"=(?P<secret>(?![{$]|%[s(])[^\s&\"'\\<>#()\[]++)(?![(\[])",
     re.I,
 )
-_ASSIGNMENT = re.compile(rf"(?:{_STRONG.upper()}|_TOKEN)=(?P<secret>[\w.~+/-]+=*)")
+# Without quotes, the value may be code: a variable, a type or a call.
+_ASSIGNMENT = re.compile(rf"(?:(?i:{_STRONG})|_TOKEN)(?: ?= ?|: )(?P<secret>[\w~+/-][\w.~+/-]*+=*+)(?P<code>[(\[])?")
+_AFTER_A_STRING = re.compile(r"\s*(?:[,:+)}\]]|\\+n|$)")
+_QUOTE = re.compile(r"(?<!\\)(\\*+)([\"'])")
+_SWITCHES = ("", "true", "false", "yes", "no", "on", "off", "none", "0", "1")
 _FIELD = re.compile(rf"(?:{_STRONG})$", re.I)
-_NAME = re.compile(rf"(?:{_STRONG})(?:$|[_-](?![a-z_-]*(?:file|path|url|name)$))", re.I)
+_PART_OF_NAME = re.compile(rf"(?:{_STRONG})[_-](?![a-z_-]*(?:file|path|dir|url|name|domain|header)$)", re.I)
 _WEAK_NAME = re.compile(rf"(?:^|[_-])(?:{_WEAK}|pass|pat|dsn)$", re.I)
 _NOT_SECRET = re.compile(r"idempotency|(?:cache|sort|partition|primary|routing|project|page)[_-]", re.I)
 
 
 def is_distinctive(value: str) -> bool:
     """Whether `value` can be replaced wherever it stands without hitting ordinary words or numbers."""
-    if len(value) < 6 or value.replace(".", "").isdigit():
+    if len(value) < 6 or not value.strip("0123456789.-+"):
         return False
     return len(value) >= 12 or any(character.isdigit() for character in value)
 
 
 def is_secret_field(name: str, value: str) -> bool:
     """For a key of a JSON object, where most names are the program's own data."""
-    return bool(value and _FIELD.search(name)) or (name == "token" and _is_token(value))
+    if name == "token":
+        return _is_token(value)
+    return bool(_FIELD.search(name[-32:])) and value.lower() not in _SWITCHES
 
 
 def is_secret_setting(name: str, value: str) -> bool:
     """For a header, a flag or an environment variable."""
-    if not value or value.lower() in ("true", "false", "0", "1") or _NOT_SECRET.search(name):
+    if value.lower() in _SWITCHES or _NOT_SECRET.search(name):
         return False
-    return bool(_NAME.search(name) or (len(value) > 5 and _WEAK_NAME.search(name)))
+    if _FIELD.search(name):
+        return True
+    if "://" in value and any(find(value)):
+        return False  # Only its password goes, so that it is still a URL when it comes back.
+    # ACCESS_TOKEN_EXPIRE_MINUTES is a number, and the program will parse it.
+    return bool((is_distinctive(value) and _PART_OF_NAME.search(name)) or (len(value) > 5 and _WEAK_NAME.search(name)))
 
 
 def find(text: str) -> Iterator[Span]:
@@ -87,26 +102,39 @@ def find(text: str) -> Iterator[Span]:
     if not any(hint in lowered for hint in _HINTS):
         return
     for match in _QUOTED.finditer(text):
-        end = _closing_quote(text, match.end(), match["quote"], len(match["escapes"]))
-        if end > match.end() and (match["strong"] or _is_token(text[match.end() : end])):
+        opens = match["closing"] == match["escapes"] + match["quote"] or not _AFTER_A_STRING.match(text, match.end())
+        end = _closing_quote(text, match.end(), match["quote"], len(match["escapes"])) if opens else 0
+        value = text[match.end() : end]
+        if value.lower() not in _SWITCHES and (match["strong"] or _is_token(value)):
             yield match.end(), end
     if "=" in text:
         for match in _PARAMETER.finditer(text):
             if match["strong"] or _is_token(match["secret"]):
                 yield match.span("secret")
-        yield from (m.span("secret") for m in _ASSIGNMENT.finditer(text) if is_distinctive(m["secret"]))
+    for match in _ASSIGNMENT.finditer(text):
+        value = match["secret"].rstrip(".")
+        if not match["code"] and is_distinctive(value) and _looks_random(value):
+            yield match.start("secret"), match.start("secret") + len(value)
 
 
 def _is_token(value: str) -> bool:
-    return len(value) >= 12 and " " not in value and (len(value) >= 16 or not value.isalpha())
+    return len(value) >= 12 and " " not in value and _looks_random(value)
+
+
+def _looks_random(value: str) -> bool:
+    """Unlike a word, a rule of dashes or a name from code."""
+    capitals = sum(map(str.isupper, value))
+    return any(map(str.isdigit, value)) or len(value) / 4 <= capitals <= len(value) * 3 / 4
 
 
 def _closing_quote(text: str, start: int, quote: str, escapes: int) -> int:
     """Where the string ends whose opening quote had this many backslashes; `start` if it does not."""
-    for match in re.finditer(r"(?<!\\)(\\*)([\"'])", text[start : start + 8192]):
+    for match in _QUOTE.finditer(text, start, start + 8192):
         count, character = len(match[1]), match[2]
         if character == quote and count % (2 * escapes + 2) == escapes:
-            return start + match.start(2) - escapes
-        if character == '"' and count % 2 == 0:
+            return match.start(2) - escapes
+        if character == '"' and (
+            (count + 1) % (escapes + 1) if quote == '"' else _AFTER_A_STRING.match(text, match.end())
+        ):
             break  # The string around this one ends first.
     return start

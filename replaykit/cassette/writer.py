@@ -1,14 +1,15 @@
 """The one way to a cassette: everything is redacted, chained and appended here.
 
-Each line reaches the operating system before its method returns, so a crash loses nothing that was
+Each line reaches its file before its method returns, so a crash loses nothing that was
 written. A writer never raises into its host: after a fault it logs, and the cassette stays incomplete.
 """
 
+import contextlib
 import logging
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from replaykit.cassette.format import MAX_BODY, VERSION, dumps, seal
 from replaykit.cassette.interaction import Call, Outcome
@@ -29,17 +30,37 @@ def create(path: str | os.PathLike[str]) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
 
 
+class Sink(Protocol):
+    def write(self, data: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+class File:
+    """Unbuffered, and never closed by the garbage collector, which a forked child would set off."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._descriptor, rest) :]
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
 class Writer:
-    def __init__(self, descriptor: int, path: str, redactor: Redactor, header: Line) -> None:
+    def __init__(self, file: int | Sink, path: str, redactor: Redactor, header: Line) -> None:
         self.path = path
         self.redactor = redactor
         self.failed = False
-        self._descriptor: int | None = descriptor
+        self._file: Sink | None = File(file) if isinstance(file, int) else file
         self._packer = Packer()
         self._digest = b""
         self._lock = threading.RLock()
         self._backlog: list[Callable[[], Line]] = []
-        self._append(lambda: {"replaykit": VERSION} | redactor.value(header))
+        self._append(lambda: self._header(header))
 
     def note(self, kind: str, **fields: Any) -> None:
         self._append(lambda: {"t": kind} | self.redactor.value(fields))
@@ -73,9 +94,15 @@ class Writer:
 
     def close(self) -> None:
         with self._lock:
-            descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+            file, self._file = self._file, None
+        if file is not None:
+            with contextlib.suppress(OSError):  # What did not arrive shows as a missing closing line.
+                file.close()
+
+    def _header(self, header: Line) -> Line:
+        """Only what the user wrote is redacted: a pattern of theirs could match an id or a seed."""
+        written = {key: self.redactor.value(header.get(key)) for key in ("tags", "parent")}
+        return {"replaykit": VERSION} | header | written | {"personal": self.redactor.rules()}
 
     def _call(self, call: Call) -> Line:
         headers = self.redactor.headers(call.headers)  # First, so that their secrets are known in the rest.
@@ -99,8 +126,8 @@ class Writer:
                 return
             try:
                 for pending in self._backlog:
-                    if self._descriptor is not None:
-                        self._write(self._descriptor, pending())
+                    if self._file is not None:
+                        self._write(self._file, pending())
             except Exception as error:
                 log.warning("replaykit stopped recording to %s, which is incomplete: %r", self.path, error)
                 self.failed = True
@@ -108,12 +135,10 @@ class Writer:
             finally:
                 self._backlog.clear()
 
-    def _write(self, descriptor: int, line: Line) -> None:
+    def _write(self, file: Sink, line: Line) -> None:
         text = dumps({key: item for key, item in line.items() if _worth_storing(key, item)})
         sealed, self._digest = seal(text.encode(errors="backslashreplace"), self._digest)
-        data = memoryview(sealed + b"\n")
-        while data:
-            data = data[os.write(descriptor, data) :]
+        file.write(sealed + b"\n")
 
 
 def _worth_storing(key: str, item: Any) -> bool:

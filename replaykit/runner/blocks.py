@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from replaykit.capture import environment, stdio
+from replaykit.capture import stdio
 from replaykit.cassette import writer
 from replaykit.cassette.interaction import Outcome
 from replaykit.engine import scope as scopes
@@ -26,7 +26,7 @@ def record(path: str | os.PathLike[str], *, overwrite: bool = False, redact: Seq
         overwrite: Replace a file at `path`. Otherwise it is kept, and this run goes beside it.
         redact: Personal data to replace by tokens: "email", "card", "phone", or regular expressions.
     """
-    outer = scopes.current()
+    outer, redact = scopes.current(), starting.rules(redact)
     if outer and not outer.run.finished:
         with _within(outer):
             yield
@@ -58,16 +58,18 @@ def _within(outer: scopes.Scope) -> Iterator[None]:
 
 
 def _start(path: str, overwrite: bool, redact: Sequence[str]) -> Run | None:
+    run = None
     try:
+        starting.named_tools(())  # Faulty settings should leave no empty file behind.
         descriptor, path = _create(path, overwrite)
         run = starting.start(descriptor, path, programs.running(), redact, block=True)
-        starting.capture_configured_tools(run)
-        environment.store_earlier_reads(run)
-        stdio.listen_to_stdin()
+        starting.join_program(run)
         stdio.listen_to_stdout()
         run.input(Outcome({"args": run.writer.redactor.arguments(sys.argv[1:]), "stdin": ""}))
     except Exception as error:
         log.warning("replaykit is not recording to %s: %s", path, error)
+        if run:
+            run.writer.close()
         return None
     return run
 

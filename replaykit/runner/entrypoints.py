@@ -1,23 +1,23 @@
 """Record each call of a function, and call it again with the recorded arguments."""
 
 import functools
+import inspect
 import logging
 import os
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from replaykit import capture
-from replaykit.capture import environment
+from replaykit import capture, origins
+from replaykit.capture import stdio
 from replaykit.capture.tools import Binder, is_async, outcome_of
-from replaykit.cassette import values, writer
 from replaykit.cassette.format import dumps
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Halt, Run
-from replaykit.runner import programs, starting, stores
+from replaykit.runner import arguments, programs, starting, stores
 from replaykit.runner.endings import ending_of
 
 log = logging.getLogger("replaykit")
@@ -43,10 +43,20 @@ def entrypoint(
     share = {"all": 1.0, "failures": 0.0}.get(keep) if isinstance(keep, str) else keep
     if share is None or not 0 <= share <= 1:
         raise ValueError(f'keep must be "all", "failures" or a number from 0 to 1, not {keep!r}')
+    location = os.fspath(store) if "://" in os.fspath(store) else os.path.abspath(store)
+    rules = starting.rules(redact)
     capture.install()
 
     def decorate(function: F) -> F:
-        entry = _Entry(function, stores.at(os.fspath(store)), share, redact)
+        if not inspect.isfunction(function):
+            raise TypeError("@replaykit.entrypoint goes directly on a def, below @staticmethod or @classmethod")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"{function.__qualname__} is a generator, whose work is done after its call has returned. "
+                "Put @replaykit.entrypoint on a function that consumes it."
+            )
+        origins.adopt(function.__module__)
+        entry = _Entry(function, location, share, rules)
 
         def sync_entry(*args: Any, **kwargs: Any) -> Any:
             with entry.calling(args, kwargs) as call:
@@ -82,27 +92,24 @@ class _Call:
         return plain if isinstance(plain, str | None) else dumps(plain)
 
 
-@dataclass
-class _Entry:
-    function: Callable[..., Any]
-    store: stores.Folder | stores.Remote
-    share: float
-    redact: Sequence[str]
-    binder: Binder = field(init=False)
+def _nothing(passed: bool) -> None:
+    """A rerun's cassette goes to no store."""
 
-    def __post_init__(self) -> None:
-        self.binder = Binder(self.function)
+
+class _Entry:
+    def __init__(self, function: Callable[..., Any], location: str, share: float, redact: Sequence[str]) -> None:
+        self._function, self._location, self._share, self._redact = function, location, share, redact
+        self._binder = Binder(function)
 
     @contextmanager
     def calling(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_Call]:
-        call, outer = _Call(lambda: self.function(*args, **kwargs)), scopes.current()
-        if outer and not outer.run.finished:
-            run = outer.run if outer.run.take_start(self.function.__qualname__) else None
-            if run:
-                call = self._recorded_call(run, args)
-        else:
-            run = self._start(args, kwargs)
-        if run is None:
+        call, outer = _Call(lambda: self._function(*args, **kwargs)), scopes.current()
+        run: Run | None = None
+        if outer is None or outer.run.finished:
+            run, finished = self._start(args, kwargs) or (None, _nothing)
+        elif outer.run.take_start(self._function.__qualname__):
+            run, finished, call = outer.run, _nothing, self._recorded_call(outer.run, args)
+        if run is None:  # It cannot be recorded, or is part of the run that it is called in.
             yield call
             return
         try:
@@ -111,46 +118,41 @@ class _Entry:
         except Halt:
             raise
         except BaseException as error:
-            self._file(run, run.finish(*ending_of(error)))
+            finished(run.finish(*ending_of(error)))
             raise
-        self._file(run, run.finish(output=call.output))
+        finished(run.finish(output=call.output))
 
-    def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run | None:
-        if (bound := self.binder.bind(args, kwargs)) is None:
+    def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Run, Callable[[bool], None]] | None:
+        """The run, and what to tell whether it passed."""
+        if (bound := self._binder.bind(args, kwargs)) is None:
             return None
-        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
+        run = None
         try:
             with scopes.entered(None):
-                path = self.store.path_for(f"{self.function.__name__}-{stamp}-{starting.new_id()}.jsonl")
-                run = starting.start(writer.create(path), path, self._program, self.redact)
-                starting.capture_configured_tools(run)
-                environment.store_earlier_reads(run)
-                run.input(outcome_of(self.binder.by_name(bound)))
+                stamp, store = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), stores.at(self._location)
+                file = store.create(f"{self._function.__name__}-{stamp}-{starting.new_id()}.jsonl")
+                run = starting.start(file, file.path, self._program, self._redact)
+                starting.join_program(run)
+                given, lost = arguments.store(self._binder.by_name(bound))
+                run.input(given)
+                for name, why in lost.items():
+                    run.miss("argument", name, f"{why}; a replay stops if the program uses that outside a tool")
         except Exception as error:
-            log.warning("replaykit is not recording this call of %s: %s", self.function.__qualname__, error)
+            log.warning("replaykit is not recording this call of %s: %s", self._function.__qualname__, error)
+            if run:
+                run.writer.close()
             return None
-        return run
+        is_sampled = random.SystemRandom().random() < self._share  # Not `random`, whose state is the host's.
+        return run, lambda passed: file.then(store.keep if is_sampled or not passed else os.unlink)
 
     @functools.cached_property
     def _program(self) -> programs.Program | None:
-        return programs.entry_point(self.function)
+        return programs.entry_point(self._function)
 
     def _recorded_call(self, run: Run, args: tuple[Any, ...]) -> _Call:
         ticket, given = run.first_step
-        try:
-            arguments = values.decode(given.value, given.types)
-        except values.Unreplayable as why:
-            raise run.cannot_replay(ticket, str(why)) from None
-        bound = self.binder.bind_self(args)
-        return _Call(lambda: self.binder.call(bound, arguments))
-
-    def _file(self, run: Run, passed: bool) -> None:
-        if run.is_rerun:
-            return
-        try:
-            if not passed or random.SystemRandom().random() < self.share:
-                self.store.keep(run.writer.path)
-            else:
-                os.unlink(run.writer.path)
-        except OSError as error:
-            log.warning("replaykit could not file %s: %s", run.writer.path, error)
+        named = arguments.restore(given, lambda why: run.cannot_replay(ticket, why))
+        bound = self._binder.bind_self(args)
+        if "stdin" in named and "stdin" not in bound.signature.parameters:  # Step 1 shows it beside the arguments.
+            stdio.supply_stdin(str(named.pop("stdin")))
+        return _Call(lambda: self._binder.call(bound, named))

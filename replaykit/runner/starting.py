@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from replaykit import capture, config
-from replaykit.capture import functions, hooks
+from replaykit.capture import environment, functions, hooks, stdio
 from replaykit.cassette.redaction import Redactor
-from replaykit.cassette.writer import Writer
+from replaykit.cassette.writer import Sink, Writer
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Run
 from replaykit.errors import ReplaykitError
@@ -19,10 +19,9 @@ from replaykit.runner.programs import Program
 os.register_at_fork(after_in_child=lambda: scopes.take_process(None))
 
 
-def start(descriptor: int, path: str, program: Program | None, redact: Sequence[str], **header: Any) -> Run:
+def start(file: int | Sink, path: str, program: Program | None, redact: Sequence[str], **header: Any) -> Run:
     settings = config.settings()
-    personal = [*settings.get("redact", ()), *redact]
-    config.check_patterns(personal, "The redact rule")
+    personal = rules([*settings.get("redact", ()), *redact])
     capture.install()
     seed = os.environ.get("PYTHONHASHSEED", "")
     header |= {
@@ -32,12 +31,17 @@ def start(descriptor: int, path: str, program: Program | None, redact: Sequence[
         "python": platform.python_version(),
         "timezone": _timezone(),
         "hash_seed": int(seed) if seed.isdigit() else None,
-        "personal": personal,
     }
-    run = Run(Writer(descriptor, path, Redactor(os.environ, personal), header), settings.get("effects"))
+    run = Run(Writer(file, path, Redactor(os.environ, personal), header), settings.get("effects"))
     for name, reason in hooks.broken.items():
         run.miss("adapter", name, reason)
     return run
+
+
+def rules(redact: str | Sequence[str]) -> list[str]:
+    listed = [redact] if isinstance(redact, str) else list(redact)
+    config.check_patterns(listed, "The redact rule")
+    return listed
 
 
 def named_tools(specs: Sequence[str]) -> dict[str, str]:
@@ -50,7 +54,10 @@ def named_tools(specs: Sequence[str]) -> dict[str, str]:
     return {spec.replace(".py:", ":").replace("/", "."): spec.replace(":", ".").rpartition(".")[2] for spec in specs}
 
 
-def capture_configured_tools(run: Run) -> None:
+def join_program(run: Run) -> None:
+    """For a run that begins when its program is already under way."""
+    environment.store_earlier_reads(run)
+    stdio.listen_to_stdin()
     for spec, name in named_tools(()).items():
         functions.capture_on_import(spec, name)
         run.hook(spec, name)
@@ -61,7 +68,7 @@ def new_id() -> str:
 
 
 def _timezone() -> str:
-    name = os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
+    name = os.environ.get("TZ", os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2])
     if name.strip(":"):
         return name.strip(":").rpartition("/zoneinfo/")[2]
     now = time.localtime()

@@ -1,0 +1,65 @@
+"""The `ls` command."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+from replaykit.errors import ReplaykitError
+from replaykit.text import one_line, plural, printable
+
+if TYPE_CHECKING:
+    from replaykit.analysis.search import Entry
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def ls(
+    store: Annotated[str, Argument(metavar="DIR", help="A folder, or a URL such as s3://bucket/incidents.")],
+    tag: Annotated[list[str] | None, o.many("--tag", "KEY=VALUE", "Only runs with this tag.")] = None,
+    outcome: Annotated[str | None, Option(metavar="pass|fail|unfinished", help="Only runs that ended so.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="From this ISO time, or this long ago: 2h, 3d.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Up to this time.")] = None,
+    text: Annotated[str, Option("--text", metavar="TEXT", help="Only runs that hold this, in any case.")] = "",
+    as_json: o.AsJson = False,
+) -> None:
+    """Find recorded runs, newest first."""
+    from replaykit.analysis.search import Query, search
+
+    if outcome not in (None, "pass", "fail", "unfinished"):
+        raise ReplaykitError(f"--outcome {outcome} is not an outcome. Give pass, fail or unfinished.")
+    query = Query(o.pairs("--tag", "KEY=VALUE", tag), outcome, _time("--since", since), _time("--until", until), text)
+    found = search(store, query)
+    if as_json:
+        terminal.print_json(found.to_json())
+        return
+    for run in found.runs:
+        print(_line(run))
+    for reason in found.unreadable.values():
+        terminal.say(f"Skipped: {reason}")
+    terminal.say(f"{plural(len(found.runs), 'run')} in {store}{'' if query == Query() else ' matched'}.")
+
+
+def _time(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ReplaykitError(
+            f"{flag} {text} is not a time. Write one like 2026-03-14 or 2026-03-14T09:30Z, or an age: 30m, 2h, 3d."
+        ) from None
+
+
+def _line(run: "Entry") -> str:
+    """One line with the path whole, for `grep` and for pasting into the next command."""
+    notes = [f"{name}={value}" for name, value in run.tags.items()]
+    notes += ["(incomplete)"] * bool(run.outcome and not run.complete)
+    summary = one_line(" ".join([*notes, run.error or run.output]), 100)
+    when, steps = f"{run.created.astimezone():%Y-%m-%d %H:%M:%S}", plural(run.steps, "step")
+    return printable(f"{when}  {run.outcome or 'unfinished':10}  {steps:>9}  {run.path}  {summary}".rstrip())
