@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from replaykit import origins
 from replaykit.cassette import secrets
 from replaykit.cassette.format import dumps
-from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.model import Cassette
+from replaykit.cassette.personal import TOKEN
 from replaykit.cassette.redaction import PLACEHOLDER, Redactor
 from replaykit.engine.plan import Plan
 from replaykit.providers import APIS, Json
@@ -26,6 +27,8 @@ class Outgoing:
         self._redactor = redactor
         self._served: dict[str, tuple[Call, Outcome]] = {}
         self._vouched: dict[str, bool] = {}
+        changes_request = any(edit.part in ("request", "self-check") for edit in plan.edits)
+        self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
     def remember(self, call: Call, outcome: Outcome, reply_id: str) -> None:
         """A reply that no server gave in this run, so that none can be relied on to continue it."""
@@ -38,8 +41,11 @@ class Outgoing:
         request = api.with_seed(api.detach(original, self._earlier), plan.sample)
         if model := None if keep_model else plan.model:
             url, request = api.with_model(url, request, model)
+        added: dict[str, str] = {}
+        if self._rewrites_history or PLACEHOLDER in call.body or TOKEN.search(call.body):
+            request, added = api.unbind(request)
         body = call.body if request is original else dumps(request)
-        call = replace(call, name=model or call.name, url=url, body=body)
+        call = replace(call, name=model or call.name, url=url, body=body, headers=_extended(call.headers, added))
         if plan.model_url:
             call = self._without_keys(replace(call, url=api.rebase(url, plan.model_url)))
             if key := self._local.get("REPLAYKIT_MODEL_KEY"):
@@ -109,6 +115,15 @@ class Outgoing:
         yield from self._plan.vouched
         yield from self._local.values()
         yield from origins.user_sources()
+
+
+def _extended(headers: Headers, added: dict[str, str]) -> Headers:
+    """Add to headers whose values are lists."""
+    for name, word in added.items():
+        words = [each.strip() for key, value in headers if key.lower() == name for each in value.split(",")]
+        headers = [pair for pair in headers if pair[0].lower() != name]
+        headers.append((name, ",".join(dict.fromkeys([*words, word]))))
+    return headers
 
 
 def _names(text: str, host: str) -> bool:

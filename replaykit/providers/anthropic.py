@@ -14,6 +14,7 @@ _KEYS = (common.key("messages", r"\["), common.key("max_tokens"), common.key("mo
 _CLIENT_TYPES = re.compile(r"(custom)?$|(bash|computer|text_editor|memory|wait)_\d")
 _TOOLSET = re.compile(r"(\w+)_toolset_\d")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -70,6 +71,15 @@ class Anthropic(Api):
             "messages": history + objects(request.get("messages")),
             "thread": first["thread"] if _previous(first) else {"type": "create"},
         }
+
+    def unbind(self, request: Json) -> tuple[Json, dict[str, str]]:
+        # A thinking block is refused if anything before it has changed, unless the server may drop it.
+        thinking = obj(at(request, "thinking"))
+        kinds = {string(block, "type") for message in objects(at(request, "messages")) for block in _blocks(message)}
+        if thinking.get("type") not in ("enabled", "adaptive") or not kinds & {"thinking", "redacted_thinking"}:
+            return request, {}
+        binding = obj(thinking.get("block_binding")) | {"prefix_mismatch_behavior": "drop_block"}
+        return {**request, "thinking": thinking | {"block_binding": binding}}, {"anthropic-beta": _BINDING_BETA}
 
     def _fold(self, events: list[Object]) -> Object:
         message: Object = {}

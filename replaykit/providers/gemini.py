@@ -7,9 +7,10 @@ from itertools import groupby
 
 from . import common, sse, urls
 from .loose import Json, Object, array, as_text, at, integer, obj, objects, string, without
-from .neutral import Api, Message, Reply, ToolCall
+from .neutral import Api, Earlier, Message, Reply, ToolCall
 
 _CONTENTS = common.key("contents", r"[\[{]")
+_UNSIGNED = "skip_thought_signature_validator"
 _SEPARATOR = re.compile(r"\s*[\[,]\s*")
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"](.*?)['\"]\]")
 
@@ -63,6 +64,11 @@ class Gemini(Api):
         servers = (server for tool in objects(at(request, "tools")) for server in objects(_get(tool, "mcpServers")))
         return list(dict.fromkeys(common.mcp_name(string(server, "name")) for server in servers))
 
+    def detach(self, request: Json, earlier: Earlier) -> Json:
+        contents = objects(at(request, "contents"))
+        signed = list(map(_signed, contents))
+        return request if signed == contents else {**request, "contents": signed}
+
     def assemble(self, body: str) -> Json:
         chunks = list(_array_items(body))
         return self._fold(chunks) if chunks else super().assemble(body)
@@ -111,6 +117,9 @@ class Gemini(Api):
         asks = re.search(r"(^|&)(\$|%24)?alt=sse\b", urls.split(url)[2])
         return bool(asks) and urls.path(url).endswith(":streamGenerateContent")
 
+    def unstreamed(self, url: str, response: Json) -> Json:
+        return [response] if urls.path(url).endswith(":streamGenerateContent") else response
+
     def stream(self, response: Json) -> list[str]:
         answer, error = without(response, "error"), common.error_in(response)
         chunks = [answer] if answer or not error else []
@@ -131,6 +140,15 @@ def _get(value: Json, name: str) -> Json:
 
 def _parts(candidate: Object) -> list[Object]:
     return objects(at(candidate, "content", "parts"))
+
+
+def _signed(content: Object) -> Object:
+    """A turn's first call is refused without a signature, which one made by an edit or an older model lacks."""
+    parts = objects(content.get("parts"))
+    first = next((part for part in parts if _get(part, "functionCall")), None)
+    if first is None or _get(first, "thoughtSignature"):
+        return content
+    return content | {"parts": [part | {"thoughtSignature": _UNSIGNED} if part is first else part for part in parts]}
 
 
 def _shown(part: Object) -> str:

@@ -108,6 +108,10 @@ class Api(ABC):
         """The request with the history that it leaves on the server written out, where it is known."""
         return request
 
+    def unbind(self, request: Json) -> tuple[Json, dict[str, str]]:
+        """The request, and the headers to add, for a history that is not quite the one its replies were signed for."""
+        return request, {}
+
     def assemble(self, body: str) -> Json:
         """A response body, streamed or not, whole or cut short, in the API's unstreamed form."""
         whole = parsed(body.removeprefix("\ufeff"))
@@ -131,6 +135,10 @@ class Api(ABC):
     def is_streamed(self, url: str, request: Json) -> bool:
         """Whether the request asks for server-sent events."""
         return at(request, "stream") is True
+
+    def unstreamed(self, url: str, response: Json) -> Json:
+        """The body that gives `response` to a request that does not ask for server-sent events."""
+        return response
 
     @abstractmethod
     def stream(self, response: Json) -> list[str]:

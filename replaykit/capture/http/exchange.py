@@ -5,8 +5,6 @@ each `chunk`. If `streams`, it hands the program that very response, and reports
 reads it, inside `reading()`. In every other case it builds a response from `answer` and `chunks`.
 """
 
-import json
-import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -15,18 +13,17 @@ from urllib.parse import urlsplit
 
 from replaykit import providers
 from replaykit.capture import breakpoints, functions
-from replaykit.capture.http import bodies
+from replaykit.capture.http import bodies, calls
 from replaykit.capture.http.telemetry import is_telemetry
 from replaykit.capture.tools import outcome_of
 from replaykit.capture.waiting import await_turn, is_cancellation, wait
-from replaykit.cassette import exceptions
-from replaykit.cassette.format import MAX_BODY, to_bytes, to_text
-from replaykit.cassette.interaction import Call, Headers, Outcome
+from replaykit.cassette import classes, exceptions
+from replaykit.cassette.format import MAX_BODY, to_bytes
+from replaykit.cassette.interaction import Headers, Outcome
 from replaykit.cassette.writer import TOO_LARGE
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Halt, Ticket
 
-_TOOLS = re.compile(r'"(tools|functions)": ?(?=\[)')
 _FRAMING = ("content-length", "transfer-encoding")
 
 
@@ -46,26 +43,22 @@ def fits_cassette(method: str, url: str, length: str | None) -> bool:
     scope = scopes.current()
     if scope is None or scope.run.is_rerun or not (length or "").isdigit() or int(length or 0) <= MAX_BODY:
         return True
-    scope.run.miss("http", _name(method, url), TOO_LARGE)
+    scope.run.miss("http", calls.name(method, url), TOO_LARGE)
     return False
 
 
 def begin(method: str, url: str, headers: Headers, body: bytes, errors: Any = None) -> "Exchange | None":
-    """None for a request that is no step. `errors` is the module that holds the library's exceptions."""
+    """None for a request that is no step. `errors` has the library's exceptions as attributes."""
     scope = scopes.current()
     if scope is None or scope.silent:
         return None
-    text, binary = to_text(body)
-    call = Call("http", _name(method, url), text, "write", method, url, headers, binary)
+    call = calls.of(method, url, headers, body)
     user_agent = next((value for name, value in headers if name.lower() == "user-agent"), "")
     if is_telemetry(urlsplit(url), user_agent):
         accepted = Outcome(status=200, headers=[("content-type", "application/json")], chunks=[b"{}"])
         return Exchange(Ticket(scope.run, scope, call, call, outcome=accepted)) if scope.run.is_rerun else None
-    if api := providers.detect(method, url, text):
-        call = replace(call, kind="model", name=_model(api, url, text), effect="read", api=api.name)
-        functions.find(scope.run, _offered(api, text))
-    elif providers.only_reads(method, url):
-        call = replace(call, effect="read")
+    if call.api:
+        functions.find(scope.run, calls.offered(providers.APIS[call.api], call.body))
     ticket = scope.run.begin(call, scope)
     return Exchange(ticket, errors) if ticket else None
 
@@ -81,10 +74,15 @@ class Exchange:
         self.streams = not ticket.whole
 
     @property
+    def is_complete(self) -> bool:
+        """Whether the response to be built was read to its end."""
+        return not (self._served.error or self._served.ended)
+
+    @property
     def changed(self) -> tuple[str, str, Headers, bytes] | None:
         """The method, URL, headers and body to send, if they are not the program's own."""
         call, asked = self._ticket.call, self._ticket.asked
-        if call == asked:
+        if replace(call, effect=asked.effect) == asked:
             return None
         stale = (*_FRAMING, "host")
         headers = [(name, value) for name, value in call.headers if name.lower() not in stale]
@@ -112,8 +110,8 @@ class Exchange:
 
     def chunk(self, data: bytes) -> bytes:
         self._size += len(data)
-        if self._size > MAX_BODY and self.streams:
-            self._response.chunks.clear()
+        if self._closed or (self._size > MAX_BODY and self.streams):
+            self._response = replace(self._response, chunks=[])
         elif data:
             self._response.chunks.append(bytes(data))
         return data
@@ -184,7 +182,8 @@ class Exchange:
             self._raise_error()
             raise self._ticket.run.cannot_replay(self._ticket, "it has no response")
         self._ticket.so_far = lambda: outcome
-        if self._ticket.call.method == "HEAD":
+        # A response that was cut short promised more than it gave, and these two promise what they never give.
+        if outcome.error or outcome.ended or self._ticket.call.method == "HEAD" or outcome.status == 304:
             return outcome.status, outcome.headers
         length = str(sum(map(len, outcome.chunks)))
         headers = [(name, length if name.lower() == "content-length" else value) for name, value in outcome.headers]
@@ -213,7 +212,7 @@ class Exchange:
         if error := self._served.error:
             # A bare name in an edit, such as ReadTimeout, means this library's.
             if hasattr(self._errors, name := error["classes"][0]):
-                error = error | {"classes": [f"{self._errors.__name__}:{name}"]}
+                error = error | {"classes": [classes.name_of(getattr(self._errors, name))]}
             raise exceptions.decode(error)
 
     def _settled(self, error: BaseException | None, early: bool) -> Outcome:
@@ -228,29 +227,3 @@ class Exchange:
             return replace(ending, lost=TOO_LARGE)
         too_large = self._size > MAX_BODY and self.streams
         return replace(ending, headers=headers, chunks=chunks, lost=TOO_LARGE if too_large else ending.lost)
-
-
-def _name(method: str, url: str) -> str:
-    parts = urlsplit(url)
-    return f"{method} {parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def _model(api: providers.Api, url: str, body: str) -> str:
-    """Parsing a whole history to learn the model's name would cost more than the rest of recording."""
-    named = re.findall(r'"model": ?("[^"\\]*")', body) if body.count('"model":') == 1 else []
-    try:
-        return api.model(url, {"model": json.loads(named[0])} if named else json.loads(body)) or "model"
-    except (ValueError, RecursionError):
-        return "model"
-
-
-def _offered(api: providers.Api, body: str) -> Iterator[str]:
-    for key in ("tools", "functions"):
-        at = body.find(f'"{key}":')
-        while match := at >= 0 and _TOOLS.match(body, at):
-            try:
-                listed, end = json.JSONDecoder().raw_decode(body, match.end())
-            except (ValueError, RecursionError):
-                break
-            yield from api.tools({key: listed})
-            at = body.find(f'"{key}":', end)

@@ -4,6 +4,7 @@ The hook sits between a client and its transport. That is below redirects, so ea
 above every custom transport. `Client.send` is left alone: openai notices when it is wrapped.
 """
 
+import functools
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -24,7 +25,7 @@ def adapt(httpx: Any) -> None:
     def transport_for_url(original: Any, client: Any, url: Any) -> Any:
         transport = original(client, url)
         if exchanges.is_watched() and type(transport).__name__ not in _IN_PROCESS:
-            return _Transport(transport, httpx, *streams)
+            return _Transport(transport, functools.partial(original, client), httpx, *streams)
         return transport
 
     hooks.wrap(httpx.Client, "_transport_for_url")(transport_for_url)
@@ -32,8 +33,8 @@ def adapt(httpx: Any) -> None:
 
 
 class _Transport:
-    def __init__(self, inner: Any, httpx: Any, overheard: Any, served: Any) -> None:
-        self._inner, self._httpx = inner, httpx
+    def __init__(self, inner: Any, route: Any, httpx: Any, overheard: Any, served: Any) -> None:
+        self._inner, self._route, self._httpx = inner, route, httpx
         self._overheard, self._served = overheard, served
 
     def __getattr__(self, name: str) -> Any:
@@ -46,7 +47,8 @@ class _Transport:
                 return self._inner.handle_request(request)
         if exchange.must_send:
             with exchange.sending():
-                response = self._inner.handle_request(self._outgoing(exchange, request))
+                transport, outgoing = self._outgoing(exchange, request)
+                response = transport.handle_request(outgoing)
                 if self._overhear(exchange, response):
                     return response
                 for chunk in () if response.is_closed else response.iter_raw():
@@ -61,7 +63,8 @@ class _Transport:
                 return await self._inner.handle_async_request(request)
         if exchange.must_send:
             with exchange.sending():
-                response = await self._inner.handle_async_request(self._outgoing(exchange, request))
+                transport, outgoing = self._outgoing(exchange, request)
+                response = await transport.handle_async_request(outgoing)
                 if self._overhear(exchange, response):
                     return response
                 if not response.is_closed:
@@ -73,11 +76,12 @@ class _Transport:
     def _begin(self, request: Any, body: bytes) -> Exchange | None:
         return exchanges.begin(request.method, str(request.url), request.headers.multi_items(), body, self._httpx)
 
-    def _outgoing(self, exchange: Exchange, request: Any) -> Any:
+    def _outgoing(self, exchange: Exchange, request: Any) -> tuple[Any, Any]:
         if (changed := exchange.changed) is None:
-            return request
+            return self._inner, request
         method, url, headers, body = changed
-        return self._httpx.Request(method, url, headers=headers, content=body, extensions=request.extensions)
+        request = self._httpx.Request(method, url, headers=headers, content=body, extensions=request.extensions)
+        return self._route(request.url), request  # Another host may need another proxy, or none.
 
     def _overhear(self, exchange: Exchange, response: Any) -> bool:
         """Report the head, and say whether the program is to get this very response."""

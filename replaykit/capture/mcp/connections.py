@@ -1,0 +1,185 @@
+"""Answer a client session's requests from the cassette, or from its server.
+
+The hook is below the session's middleware and above its dispatcher. So it sees no request ids or
+progress tokens, and is the same for every transport and both generations of the protocol.
+"""
+
+import copy
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import anyio
+
+from replaykit.capture import hooks, tools
+from replaykit.capture.mcp import steps, transports
+from replaykit.capture.mcp.results import Result
+from replaykit.capture.mcp.steps import Send
+from replaykit.cassette import exceptions
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import Run, captured_tools
+from replaykit.engine.scope import Scope
+from replaykit.providers import Json
+
+_HANDSHAKES = ("server/discover", "initialize")
+_READS = (
+    *_HANDSHAKES,
+    *("ping", "completion/complete", "logging/setLevel", "tools/list", "prompts/list", "prompts/get"),
+    *("resources/list", "resources/templates/list", "resources/read"),
+)
+
+_names_taken: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
+
+
+def adapt(session_class: Any) -> None:
+    @hooks.wrap(session_class, "_run_middleware")
+    async def request(original: Any, session: Any, method: str, params: Json, options: Json, write: Any) -> Any:
+        async def intercept(method: str, params: Json, options: Json) -> Result:
+            return await _connection(session).request(method, params, lambda sent: write(method, sent, options))
+
+        return await original(session, method, params, options, intercept)
+
+    @hooks.wrap(session_class, "_notify_raw")
+    async def notify(original: Any, session: Any, data: Json) -> None:
+        await _connection(session).notify(data["method"], lambda: original(session, data))
+
+    @hooks.wrap(session_class, "_on_request")
+    async def on_request(original: Any, session: Any, *args: Any) -> Any:
+        # No server asks anything in a replay, so what a callback does must belong to the call that caused it.
+        with scopes.entered(busy[-1]) if (busy := _connection(session).busy) else nullcontext():
+            return await original(session, *args)
+
+    @hooks.wrap(session_class, "__init__")
+    def init(original: Any, session: Any, *args: Any, **kwargs: Any) -> None:
+        original(session, *args, **kwargs)
+        _connection(session)
+
+
+def _connection(session: Any) -> "_Connection":
+    if "_replaykit" not in vars(session):
+        session._replaykit = _Connection(transports.last_opened.get())
+    connection: _Connection = session._replaykit
+    return connection
+
+
+class _Connection:
+    def __init__(self, server: transports.Server) -> None:
+        self.busy: list[Scope | None] = []
+        """The scopes of the requests that the server is working on."""
+        self._server = server
+        self._name = server.name
+        self._tools: dict[str, Json] = {}
+        self._runs: WeakSet[Run] = WeakSet()
+        self._opening: dict[str, Json] = {}
+        """The answers that a run needs if it joins this connection late."""
+        self._owed: list[Callable[[], Awaitable[Any]]] = []
+        """The handshake that a rerun skipped, which the server must get if it is needed after all."""
+        self._greeting = anyio.Lock()
+
+    async def request(self, method: str, params: Json, send: Send) -> Result:
+        scope = scopes.current()
+        if scope and scope.run not in self._runs:
+            self._join(scope.run)
+        if method == "tools/call":
+            listed = self._tools.get(params["name"], {})
+            return await steps.call_tool(params, listed, lambda edited: self._send(send, edited))
+        if scope and scope.run.is_rerun and not scope.live:
+            result = await self._recall(scope.run, method, params, send)
+        else:
+            result = await self._remember(scope and scope.run, method, params, send)
+        for tool in result.get("tools", ()) if method == "tools/list" else ():
+            if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                self._tools[tool["name"]] = tool
+                captured_tools.add(tool["name"])
+        return result
+
+    async def notify(self, method: str, send: Callable[[], Awaitable[None]]) -> None:
+        scope = scopes.current()
+        if scope is None or scope.live or not scope.run.is_rerun:
+            await self._send(lambda _: send(), None)
+        elif method == "notifications/initialized":
+            self._owed.append(send)
+
+    async def _remember(self, run: Run | None, method: str, params: Json, send: Send) -> Result:
+        key, answer = _key(method, params), {}
+        try:
+            result: Result = await self._send(send, params)
+            answer = {"result": copy.deepcopy(result)}
+            return result
+        except Exception as error:
+            answer = {"error": tools.outcome_of(error=error).error}
+            raise
+        finally:
+            if method in (*_HANDSHAKES, "tools/list"):
+                self._opening[key] = answer
+            if run:
+                run.remember(f"mcp {self._name} {key}", answer)
+
+    async def _recall(self, run: Run, method: str, params: Json, send: Send) -> Result:
+        try:
+            answer = run.recall(f"mcp {self._name} {_key(method, params)}")
+        except KeyError:
+            # As a step, it is a divergence in a replay, and in a fork is read from today's world or held.
+            spec = tools.Tool(method, "read" if method in _READS else "write")
+            result: Result = await tools.acall(spec, _meant(method, params), lambda _: self._send(send, params))
+            return result
+        if answer.get("error"):
+            raise exceptions.decode(answer["error"])
+        if "result" not in answer:  # The program gave up waiting, and will again.
+            await anyio.sleep_forever()
+        if method == "initialize":
+            self._owed.append(lambda: send(params))
+        return dict(answer["result"])
+
+    async def _send(self, send: Callable[[Json], Awaitable[Any]], params: Json) -> Any:
+        scope = scopes.current()
+        # What an in-process server does for a tool call is the program's own doing, and makes child steps.
+        is_heard = self._server.in_process and scope and scope.live
+        self.busy.append(scope)
+        try:
+            with nullcontext() if is_heard else transports.unwatched():
+                if self._owed:
+                    await self._greet()
+                return await send(params)
+        finally:
+            self.busy.remove(scope)
+
+    async def _greet(self) -> None:
+        async with self._greeting:
+            while self._owed:
+                await self._owed[0]()
+                del self._owed[0]
+
+    def _join(self, run: Run) -> None:
+        self._runs.add(run)
+        if run.is_rerun:
+            self._name = _recorded_name(run, self._name)
+            return
+        run.remember("mcp", self._name)
+        run.remember(f"mcp {self._name}", True)
+        for key, answer in self._opening.items():
+            run.remember(f"mcp {self._name} {key}", answer)
+
+
+def _recorded_name(run: Run, name: str) -> str:
+    """A server's command may differ between machines. Then it is known by its place in the order of opening."""
+    taken = _names_taken.setdefault(run, set())
+    in_order = name
+    try:
+        in_order = run.recall("mcp")
+        run.recall(f"mcp {name}")
+    except KeyError:
+        name = name if in_order in taken else in_order
+    taken.add(name)
+    return name
+
+
+def _meant(method: str, params: Json) -> dict[str, Json]:
+    """The parameters without what describes the client, which differs between its versions."""
+    return {} if method in _HANDSHAKES else {key: value for key, value in (params or {}).items() if key != "_meta"}
+
+
+def _key(method: str, params: Json) -> str:
+    return f"{method} {json.dumps(_meant(method, params), sort_keys=True, default=str)}"
