@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -58,6 +59,12 @@ class agent:
                 return await function(*args, **kwargs)
 
         return functools.wraps(function)(async_agent if is_async(function) else sync_agent)  # type: ignore[return-value]
+
+
+def acting(name: str | None) -> AbstractContextManager[None]:
+    """Give steps a framework's name for their agent. Only the program can give a role, so that stays."""
+    scope = scopes.current()
+    return scopes.entered(replace(scope, agent=str(name))) if scope and name else nullcontext()
 
 
 def outcome(passed: object) -> None:

@@ -1,37 +1,60 @@
 """Capture plain functions as tools, in a program that has never heard of replaykit.
 
 The function's code is swapped, not its name rebound, so that dispatch tables and earlier imports
-reach the hook too.
+reach the hook too. It is always the function under any decorators, which no call can get around.
 """
 
 import ast
+import contextlib
+import functools
 import inspect
 import operator
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FunctionType
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from replaykit import origins
 from replaykit.capture import hooks, tools
+from replaykit.capture.frameworks import search
 from replaykit.engine.run import Run, captured_tools
 
 DECORATOR = "__replaykit_capture__"
 
-_found: dict[str, dict[str, None]] = {}
+_lock = threading.RLock()
+_places: dict[str, dict[str, None]] = {}
 """For each tool's name, the functions captured under it, as `module:qualname`."""
-_searched: dict[str, int] = {}
+_guessed: set[str] = set()
+"""The names that are captured on no better evidence than a function's name."""
 
 
 def find(run: Run, names: Iterable[str]) -> None:
     """Capture the user's functions that are named like these tools."""
     for name in names:
-        if name in _found or name not in captured_tools:
-            for function in _candidates(name):
-                capture(function, name)
-                _found.setdefault(name, {})[f"{function.__module__}:{function.__qualname__}"] = None
-            for spec in _found.get(name, ()):
-                run.hook(spec, name)
+        # Again on every request, because a closure is a new function each time.
+        if name in _guessed or name not in captured_tools:
+            # The search reads objects that other threads may be changing. What it misses is listed.
+            with contextlib.suppress(Exception):
+                for function in search.by_name(name):
+                    _guess(function, name)
+                    _note(function, name)
+        for place in list(_places.get(name, ())):
+            run.hook(place, name)
+        if run.is_rerun and name in _guessed and name in _never_reached(run):
+            captured_tools.discard(name)
+
+
+def adopt(function: Any, name: str) -> None:
+    """Capture a framework tool's own function too, since a hand-written loop may call it directly."""
+    _guessed.discard(name)
+    if (
+        not hasattr(function, "__replaykit_tool__")
+        and (plain := search.plain(function))
+        and search.own_name(plain) == name
+    ):
+        capture(plain, name)
+        if plain.__globals__.get(name) is plain:
+            _note(plain, name)
 
 
 def capture_on_import(spec: str, name: str) -> None:
@@ -42,12 +65,16 @@ def capture_on_import(spec: str, name: str) -> None:
         parent, _, attribute = qualname.rpartition(".")
         owner = operator.attrgetter(parent)(loaded) if parent else loaded
         function = getattr(owner, attribute)
-        if isinstance(plain := getattr(function, "__func__", function), FunctionType):
-            capture(plain, name)
-        else:
+        if hasattr(function, "__replaykit_tool__"):
+            return
+        if plain := search.innermost(function, attribute):
+            _guess(plain, name)
+        elif callable(function):
             setattr(owner, attribute, tools.wrap(function, tools.Tool(name)))
+        else:
+            raise TypeError(f"{qualname} is not a function")
 
-    if "<locals>" not in qualname:
+    if "<" not in qualname:
         hooks.when_imported(module, adapt)
 
 
@@ -72,73 +99,60 @@ def capture_in_source(tree: ast.Module, wanted: Mapping[str, str]) -> set[str]:
 
 
 def decorator(name: str) -> Callable[[FunctionType], FunctionType]:
-    return lambda function: capture(function, name)
+    return lambda function: _guess(function, name)
 
 
 def capture(function: FunctionType, name: str) -> FunctionType:
-    if hasattr(function, "__replaykit_tool__"):
-        return function
-    body = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    body.__kwdefaults__, body.__annotations__ = function.__kwdefaults__, function.__annotations__
-    body.__dict__.update(function.__dict__)
-    spec = tools.Tool(name)
-    function.__code__ = _trampoline(function, tools.wrap(body, spec))
-    function.__dict__.update(__wrapped__=body, __replaykit_tool__=spec)
+    with _lock:
+        if not hasattr(function, "__replaykit_tool__"):
+            code, scope, defaults = function.__code__, function.__globals__, function.__defaults__
+            body = FunctionType(code, scope, function.__name__, defaults, function.__closure__)
+            body.__kwdefaults__, body.__annotations__ = function.__kwdefaults__, function.__annotations__
+            body.__dict__.update(function.__dict__)
+            spec = tools.Tool(name)
+            function.__code__ = _trampoline(code, tools.wrap(body, spec))
+            function.__dict__.update(__wrapped__=body, __replaykit_tool__=spec, __replaykit_code__=function.__code__)
     return function
 
 
-def _trampoline(function: FunctionType, target: Callable[..., Any]) -> Any:
-    """Code that calls `target`, with as many free variables as the code that it replaces."""
-    cells = "".join(f"cell{index}, " for index in range(len(function.__code__.co_freevars)))
-    define, finish = ("async def", "await") if inspect.iscoroutinefunction(function) else ("def", "")
+def _guess(function: FunctionType, name: str) -> FunctionType:
+    if name not in captured_tools:
+        _guessed.add(name)
+    return capture(function, name)
+
+
+def _note(function: FunctionType, name: str) -> None:
+    qualname = function.__code__.co_qualname
+    # One factory may make the functions of many tools, so a replay cannot capture all that it makes.
+    if "<" not in qualname or search.own_name(function) == name:
+        _places.setdefault(name, {})[f"{function.__globals__['__name__']}:{qualname}"] = None
+
+
+@functools.lru_cache(maxsize=1)
+def _never_reached(run: Any) -> set[str]:
+    """Tools that the model called to no recorded effect: the function of that name may be another one."""
+    steps = run.cassette.steps
+    called = {call.name for step in steps for call in step.tool_calls}
+    return called - {step.name for step in steps if step.kind == "tool"} - set(tools.declared)
+
+
+def _trampoline(code: CodeType, target: Callable[..., Any]) -> CodeType:
+    """Code that calls `target`, with the parameters and free variables of `code`, which programs inspect."""
+    empty = tuple(CellType() for _ in code.co_freevars)
+    signature = inspect.signature(FunctionType(code, {}, closure=empty))
+    forms = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}", Parameter.VAR_KEYWORD: "**{0}"}
+    arguments = ", ".join(forms.get(p.kind, "{0}").format(p.name) for p in signature.parameters.values())
+    cells = "".join(f"{name}, " for name in code.co_freevars)
+    define, finish = ("async def", "await") if code.co_flags & inspect.CO_COROUTINE else ("def", "")
     source = (
         f"def outer({cells}):\n"
-        f"    {define} hook(*args, **kwargs):\n"
+        f"    {define} hook{signature}:\n"
         f"        if False: ({cells})\n"
-        f"        target = 'target'\n"
-        f"        return {finish} target(*args, **kwargs)\n"
+        f"        __target__ = 'target'\n"
+        f"        return {finish} __target__({arguments})\n"
     )
-    code = compile(source, __file__, "exec")
+    hook = compile(source, __file__, "exec")
     for _ in ("outer", "hook"):
-        code = next(constant for constant in code.co_consts if inspect.iscode(constant))
-    constants = tuple(target if constant == "target" else constant for constant in code.co_consts)
-    return code.replace(co_consts=constants, co_name=function.__name__)
-
-
-def _candidates(name: str) -> Iterator[FunctionType]:
-    spaces = [space for f in origins.frames() if origins.is_users(f) for space in (f.f_locals, f.f_globals)]
-    if _searched.get(name) != len(sys.modules):
-        _searched[name] = len(sys.modules)
-        spaces += [vars(module) for module in origins.user_modules()]
-    for space in {id(space): space for space in spaces}.values():
-        for value in _within(space, name):
-            function = getattr(value, "__func__", None) if _is_method(value) else value
-            if type(function) is FunctionType and _is_users(function):
-                yield function
-
-
-def _within(space: Mapping[str, Any], name: str) -> Iterator[Any]:
-    """What goes by `name` in a namespace, or in a table, list, class or object that it holds."""
-    yield space.get(name)
-    for value in list(space.values()):
-        cls = value if isinstance(value, type) else type(value)
-        if type(value) is dict:
-            yield value.get(name)
-        elif type(value) in (list, tuple) and len(value) < 200:
-            yield from (item for item in value if type(item) is FunctionType and item.__name__ == name)
-        elif origins.of_module(cls.__module__) == "user":
-            yield inspect.getattr_static(value, name, None)
-            tables = inspect.getattr_static(value, "__dict__", None) and list(vars(value).values())
-            yield from (table.get(name) for table in tables or () if type(table) is dict)
-
-
-def _is_method(value: Any) -> bool:
-    return type(value) in (staticmethod, classmethod) or type(value).__name__ == "method"
-
-
-def _is_users(function: FunctionType) -> bool:
-    if hasattr(function, "__replaykit_tool__"):
-        return function.__dict__["__replaykit_tool__"].name not in tools.declared
-    return origins.of_file(function.__code__.co_filename) == "user"
+        hook = next(constant for constant in hook.co_consts if inspect.iscode(constant))
+    constants = tuple(target if constant == "target" else constant for constant in hook.co_consts)
+    return hook.replace(co_consts=constants, co_name=code.co_name, co_qualname=code.co_qualname)

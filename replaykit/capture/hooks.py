@@ -5,7 +5,8 @@ import importlib.util
 import logging
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -59,15 +60,24 @@ def wrap(owner: Any, path: str) -> Callable[[Callable[..., Any]], None]:
 _CO_COROUTINE = 0x80  # Spelled out, because importing `inspect` takes longer than all of replaykit.
 
 
+@contextmanager
+def fitting(name: str) -> Iterator[None]:
+    """Around code that relies on a library's insides. If they have changed, say so and spare the program."""
+    try:
+        yield
+    except Exception as error:
+        reason = f"replaykit's hook does not fit this version of it ({error})"
+        if broken.get(name) != reason:
+            broken[name] = reason
+            log.warning("replaykit cannot capture %s: %s", name, reason)
+        if scope := scopes.current():
+            scope.run.miss("adapter", name, reason)
+
+
 def _adapt(name: str, adapters: Sequence[Adapter]) -> None:
     for adapter in adapters:
-        try:
+        with fitting(name):
             adapter(sys.modules[name])
-        except Exception as error:
-            broken[name] = f"replaykit's hook does not fit this version of it ({error})"
-            log.warning("replaykit cannot capture %s: %s", name, broken[name])
-            if scope := scopes.current():
-                scope.run.miss("adapter", name, broken[name])
 
 
 class _Finder:

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, TypeVar, overload
 
 from replaykit.capture import breakpoints
@@ -23,6 +23,9 @@ _NO_STUB: Any = object()
 
 declared: dict[str, "Tool"] = {}
 """What `@tool` said of each name. A framework's adapter, which gets the call first, follows it."""
+
+_aliases: set[tuple[str, str]] = set()
+"""A framework's name for a tool, and the name under which the same function is already captured."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,18 @@ def wrap(function: Callable[..., Any], spec: Tool) -> Callable[..., Any]:
     wrapper: Any = functools.wraps(function)(async_tool if is_async(function) else sync_tool)
     wrapper.__replaykit_tool__ = spec
     return wrapper  # type: ignore[no-any-return]
+
+
+def known_as(name: str, function: Any = None) -> Tool:
+    """The tool that a framework calls `name`, as `@tool` describes its function or its name."""
+    own: Tool | None = getattr(function, "__replaykit_tool__", None)
+    if own is None or own.name not in declared:
+        spec = declared.get(name) or Tool(name)
+    else:
+        spec = replace(own, name=name) if own.name == getattr(function, "__name__", None) else own
+    if own:
+        _aliases.add((spec.name, own.name))
+    return spec
 
 
 def is_async(function: Any) -> bool:
@@ -168,8 +183,10 @@ def _is_step(spec: Tool) -> bool:
     if scope is None or scope.silent:
         return False
     outer = scope.parent and scope.parent.call
+    if outer is None or outer.effect == "agent":
+        return True
     # A framework's adapter and the decorator may both see one call.
-    return not (outer and outer.name == spec.name and outer.effect != "agent")
+    return outer.name != spec.name and (outer.name, spec.name) not in _aliases
 
 
 class _Step:

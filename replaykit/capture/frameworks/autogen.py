@@ -1,0 +1,90 @@
+"""AutoGen: tools, agents and teams as tools, handoffs and the agent of each reply."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from replaykit.capture import functions, hooks, tools
+from replaykit.capture.frameworks import common
+from replaykit.capture.frameworks.common import Use
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import captured_tools
+
+
+def adapt_tools(module: Any) -> None:
+    # Reading the schema is how a tool comes to be offered to a model.
+    common.on_read(module.BaseTool, "schema", _capture)
+
+    @hooks.wrap(module, "BaseTool.run_json")
+    async def run_json(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _capture(tool)
+        return await original(tool, *args, **kwargs)
+
+    @hooks.wrap(module, "StaticWorkbench.list_tools")
+    async def list_tools(original: Any, bench: Any) -> Any:
+        schemas = await original(bench)
+        with hooks.fitting(module.__name__):
+            renamed = bench._override_name_to_original.items()
+            captured_tools.update([new for new, old in renamed if old in captured_tools])
+        return schemas
+
+
+def adapt_agents(module: Any) -> None:
+    def on_messages_stream(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return common.asteps_of(agent.name, original(agent, *args, **kwargs))
+
+    for cls in (module.AssistantAgent, module.CodeExecutorAgent, module.SocietyOfMindAgent):
+        hooks.wrap(cls, "on_messages_stream")(on_messages_stream)
+
+
+def _capture(tool: Any) -> None:
+    with hooks.fitting("autogen_core.tools"):
+        common.intercept(type(tool), "run", _translate, unless=_is_handoff)
+        if hasattr(tool, "run_stream"):
+            hooks.wrap(type(tool), "run_stream")(_run_stream)
+        captured_tools.add(tool.name)
+        functions.adopt(getattr(tool, "_func", None), tool.name)
+
+
+def _is_handoff(tool: Any) -> bool:
+    return getattr(getattr(tool, "_func", None), "__module__", None) == "autogen_agentchat.base._handoff"
+
+
+def _translate(tool: Any, method: Any, /, args: Any, *rest: Any, **kwargs: Any) -> Use:
+    function, arguments = getattr(tool, "_func", method), dict(args)
+    is_agent = hasattr(tool, "_task_runner")
+    spec = tools.Tool(tool.name, "agent") if is_agent else tools.known_as(tool.name, function)
+
+    def body(edited: tools.Arguments) -> Any:
+        return method(args if edited is arguments else args.model_copy(update=edited), *rest, **kwargs)
+
+    return Use(spec, arguments, body)
+
+
+def _run_stream(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if scopes.current() is None:
+        return original(tool, *args, **kwargs)
+    return _as_one_step(_translate(tool, original.__get__(tool), *args, **kwargs), tool.return_type())
+
+
+async def _as_one_step(use: Use, result_type: type) -> AsyncIterator[Any]:
+    """A streaming tool's last item is its result. The others pass through when its body runs."""
+    items: asyncio.Queue[Any] = asyncio.Queue()
+
+    async def drain(edited: tools.Arguments) -> Any:
+        last: list[Any] = []
+        async for item in use.body(edited):
+            if last:
+                items.put_nowait(last.pop())
+            (last.append if isinstance(item, result_type) else items.put_nowait)(item)
+        return last[0] if last else None
+
+    # In a task, because a step cannot stay open across a `yield`.
+    task = asyncio.create_task(tools.acall(use.spec, use.arguments, drain))
+    task.add_done_callback(items.put_nowait)
+    try:
+        while (item := await items.get()) is not task:
+            yield item
+        yield task.result()
+    finally:
+        task.cancel()

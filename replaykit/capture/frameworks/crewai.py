@@ -1,0 +1,58 @@
+"""CrewAI: tools, delegation and the role of each agent, which serves as its name."""
+
+import sys
+from typing import Any
+
+from replaykit.capture import hooks, tools
+from replaykit.capture.agents import acting
+from replaykit.capture.frameworks import common
+from replaykit.capture.frameworks.common import Use
+from replaykit.engine.run import captured_tools
+
+_STRUCTURED_OUTPUT = "structured_output"
+
+
+def adapt(package: Any) -> None:
+    base = package.tools.base_tool
+
+    def before(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with hooks.fitting("crewai"):
+            _capture(base, tool)
+        return original(tool, *args, **kwargs)
+
+    # An agent converts its tools before each task. The program may also run one itself.
+    for path in ("BaseTool.to_structured_tool", "BaseTool.run", "Tool.run"):
+        hooks.wrap(base, path)(before)
+
+    def work(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        captured_tools.add(_STRUCTURED_OUTPUT)
+        with acting(agent.role.strip()):
+            return original(agent, *args, **kwargs)
+
+    async def awork(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        captured_tools.add(_STRUCTURED_OUTPUT)
+        with acting(agent.role.strip()):
+            return await original(agent, *args, **kwargs)
+
+    for name, hook in {"execute_task": work, "kickoff": work, "aexecute_task": awork, "kickoff_async": awork}.items():
+        hooks.wrap(package.Agent, name)(hook)
+
+
+def _capture(base: Any, tool: Any) -> None:
+    if isinstance(tool, base.Tool):  # Its `run` goes to the function without `_run`.
+        vars(tool)["func"] = common.wrap_plain(tool.func, _name(tool))
+    if type(tool) is not base.Tool:
+        common.intercept(type(tool), "_run", _translate)
+        common.intercept(type(tool), "_arun", _translate)
+    captured_tools.add(_name(tool))
+
+
+def _name(tool: Any) -> str:
+    """As the model is told it."""
+    return str(sys.modules["crewai.utilities.string_utils"].sanitize_tool_name(tool.name))
+
+
+def _translate(tool: Any, method: Any, /, *args: Any, **kwargs: Any) -> Use:
+    delegates = any(cls.__name__ == "BaseAgentTool" for cls in type(tool).__mro__)
+    spec = tools.Tool(_name(tool), "agent") if delegates else tools.known_as(_name(tool), method)
+    return common.use(spec, method, args, kwargs, common.parameters(method))

@@ -1,0 +1,109 @@
+"""LangChain's tools and structured output, and the agent of each LangGraph node."""
+
+import functools
+import sys
+from typing import Any
+
+from replaykit.capture import functions, hooks, tools
+from replaykit.capture.agents import acting
+from replaykit.capture.frameworks import common
+from replaykit.capture.frameworks.common import Use
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import captured_tools
+
+_STOCK_NODES = ("agent", "model", "tools", "__start__")
+"""These name a part of one agent's loop, not an agent."""
+
+
+def adapt_tools(base: Any) -> None:
+    # Reading the schema is how a tool comes to be offered to a model.
+    common.on_read(base.BaseTool, "tool_call_schema", functools.partial(_capture, base))
+
+    @hooks.wrap(base, "BaseTool.run")
+    def run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _capture(base, tool)
+        return _readdressed(original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
+
+    @hooks.wrap(base, "BaseTool.arun")
+    async def arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _capture(base, tool)
+        return _readdressed(await original(tool, *args, **kwargs), kwargs.get("tool_call_id"))
+
+    if not hasattr(base.BaseTool, "_filter_injected_args"):
+        raise AttributeError("BaseTool has no _filter_injected_args")
+
+
+def adapt_parsers(parsers: Any) -> None:
+    """A tool call that a parser reads is structured output, and runs nothing."""
+
+    @hooks.wrap(parsers, "JsonOutputKeyToolsParser.__init__")
+    def by_key(original: Any, parser: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(parser, *args, **kwargs)
+        captured_tools.add(parser.key_name)
+
+    @hooks.wrap(parsers, "PydanticToolsParser.__init__")
+    def by_class(original: Any, parser: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(parser, *args, **kwargs)
+        captured_tools.update(cls.__name__ for cls in parser.tools if isinstance(cls, type))
+
+
+def adapt_output(output: Any) -> None:
+    @hooks.wrap(output, "OutputToolBinding.__init__")
+    def bind(original: Any, binding: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(binding, *args, **kwargs)
+        captured_tools.add(binding.tool.name)
+
+
+def adapt_graph(pregel: Any) -> None:
+    @hooks.wrap(pregel, "_runner.run_with_retry")
+    def run(original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with acting(_agent_of(task)):
+            return original(task, *args, **kwargs)
+
+    @hooks.wrap(pregel, "_runner.arun_with_retry")
+    async def arun(original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with acting(_agent_of(task)):
+            return await original(task, *args, **kwargs)
+
+
+def _agent_of(task: Any) -> str | None:
+    named: str | None = task.config.get("metadata", {}).get("lc_agent_name")
+    is_middleware = "." in task.name
+    return named or (None if task.name in _STOCK_NODES or is_middleware else task.name)
+
+
+def _capture(base: Any, tool: Any) -> None:
+    cls, function = type(tool), _function(tool)
+    if function is None and cls.__module__.startswith("langchain_core."):
+        return  # Only a schema: whatever answers for it is the program's own.
+    with hooks.fitting(base.__name__):
+        common.intercept(cls, "_run", _translate)
+        if cls._arun is not base.BaseTool._arun:  # That one calls `_run`.
+            common.intercept(cls, "_arun", _translate)
+        captured_tools.add(tool.name)
+        functions.adopt(function, tool.name)
+
+
+def _function(tool: Any) -> Any:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+
+
+def _translate(tool: Any, method: Any, /, *args: Any, **kwargs: Any) -> Use:
+    function = _function(tool) or method
+    config = sys.modules["langchain_core.tools.base"]._get_runnable_config_param(method)
+    hidden = {config, *kwargs.keys() - tool._filter_injected_args(kwargs).keys()}
+    return common.use(tools.known_as(tool.name, function), method, args, kwargs, common.parameters(function), hidden)
+
+
+def _readdressed(output: Any, call_id: str | None) -> Any:
+    """A recorded message or `Command` answers the recorded call, but a fork's model gives new ids."""
+    scope = scopes.current()
+    if call_id and scope and scope.run.is_rerun:
+        update = getattr(output, "update", None)
+        messages = update.get("messages") if isinstance(update, dict) else update or [output]
+        messages = messages if isinstance(messages, list) else []
+        asked = {call["id"] for message in messages for call in getattr(message, "tool_calls", ())}
+        answers = [m for m in messages if hasattr(m, "tool_call_id") and m.tool_call_id not in asked]
+        if len(answers) == 1:
+            answers[0].tool_call_id = call_id
+    return output

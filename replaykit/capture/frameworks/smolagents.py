@@ -1,0 +1,44 @@
+"""smolagents: tools, managed agents and the agent of each run."""
+
+from typing import Any
+
+from replaykit.capture import hooks, tools
+from replaykit.capture.frameworks import common
+from replaykit.capture.frameworks.common import Use
+from replaykit.engine import scope as scopes
+from replaykit.engine.run import captured_tools
+
+
+def adapt(package: Any) -> None:
+    convert_inputs = package.agent_types.handle_agent_input_types
+    convert_output = package.agent_types.handle_agent_output_types
+
+    # Around `__call__` and not `forward`, so that a replay skips `setup`, which may load a model.
+    def call(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if scopes.current() is None or type(tool).forward is package.FinalAnswerTool.forward:
+            return original(tool, *args, **kwargs)
+        if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
+            args, kwargs = (), args[0]
+        if converts := kwargs.pop("sanitize_inputs_outputs", False):
+            args, kwargs = convert_inputs(*args, **kwargs)
+        spec = tools.known_as(tool.name, tool.forward)
+        result = tools.call(*common.use(spec, original.__get__(tool), args, kwargs, tool.inputs))
+        return convert_output(result, tool.output_type) if converts else result
+
+    hooks.wrap(package.Tool, "__call__")(call)
+    common.intercept(package.MultiStepAgent, "__call__", _delegation)
+
+    @hooks.wrap(package, "MultiStepAgent._run_stream")
+    def run_stream(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with hooks.fitting("smolagents"):
+            for name, tool in agent.tools.items():
+                if isinstance(tool, package.Tool):
+                    hooks.wrap(type(tool), "__call__")(call)  # For a subclass that has its own.
+                    captured_tools.add(name)
+            managed = agent.managed_agents.items()
+            captured_tools.update(name for name, other in managed if isinstance(other, package.MultiStepAgent))
+        return common.steps_of(agent.name, original(agent, *args, **kwargs))
+
+
+def _delegation(agent: Any, method: Any, /, *args: Any, **kwargs: Any) -> Use:
+    return common.use(tools.Tool(agent.name or "agent", "agent"), method, args, kwargs, ["task"])
