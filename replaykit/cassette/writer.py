@@ -62,7 +62,7 @@ class Writer:
         self._backlog: list[Callable[[], Line]] = []
         self._append(lambda: self._header(header))
 
-    def note(self, kind: str, **fields: Any) -> None:
+    def note(self, kind: str, /, **fields: Any) -> None:
         self._append(lambda: {"t": kind} | self.redactor.value(fields))
 
     def reads(self, values: dict[str, list[float]]) -> None:
