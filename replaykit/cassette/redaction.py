@@ -96,18 +96,22 @@ class Redactor:
 
         The recording machine knew secrets, and a key for tokens, that this one does not.
         """
-        head, *rest = _STAND_IN.split(recorded)
-        if not rest or not live.startswith(head):
+        # A password that is a plain word is replaced only under its name, so the reverse happens too.
+        return self._fills(recorded, live) or (PLACEHOLDER in live and self._fills(live, recorded))
+
+    def _fills(self, template: str, text: str) -> bool:
+        head, *rest = _STAND_IN.split(template)
+        if not rest or not text.startswith(head):
             return False
         at, found = len(head), {}
         for stand_in, after in zip(rest[::2], rest[1::2], strict=True):
-            end = live.find(after, at + 1) if after else len(live)
-            value = live[at:end]
+            end = text.find(after, at + 1) if after else len(text)
+            value = text[at:end]
             if end < 0 or (value != stand_in and not self._may_stand_for(stand_in, value)):
                 return False
             found[value] = stand_in
             at = end + len(after)
-        if at != len(live):
+        if at != len(text):
             return False
         for value, stand_in in found.items():
             self._learn(value, stand_in)

@@ -72,7 +72,7 @@ def is_distinctive(value: str) -> bool:
     """Whether `value` can be replaced wherever it stands without hitting ordinary words or numbers."""
     if len(value) < 6 or not value.strip("0123456789.-+"):
         return False
-    return len(value) >= 12 or any(character.isdigit() for character in value)
+    return len(value) >= 12 or any(character.isdigit() or character in "!#$%&*@^" for character in value)
 
 
 def is_secret_field(name: str, value: str) -> bool:

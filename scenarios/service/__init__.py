@@ -1,0 +1,1 @@
+"""A FastAPI support service that records each request. `docs/production.md` walks through it."""
