@@ -21,6 +21,12 @@ from replaykit.engine.run import Run, captured_tools
 
 DECORATOR = "__replaykit_capture__"
 
+_PASSED: dict[Any, str] = {
+    Parameter.VAR_POSITIONAL: "*{0}",
+    Parameter.KEYWORD_ONLY: "{0}={0}",
+    Parameter.VAR_KEYWORD: "**{0}",
+}
+
 _lock = threading.RLock()
 _places: dict[str, dict[str, None]] = {}
 """For each tool's name, the functions captured under it, as `module:qualname`."""
@@ -47,11 +53,8 @@ def find(run: Run, names: Iterable[str]) -> None:
 def adopt(function: Any, name: str) -> None:
     """Capture a framework tool's own function too, since a hand-written loop may call it directly."""
     _guessed.discard(name)
-    if (
-        not hasattr(function, "__replaykit_tool__")
-        and (plain := search.plain(function))
-        and search.own_name(plain) == name
-    ):
+    plain = None if hasattr(function, "__replaykit_tool__") else search.plain(function)
+    if plain and search.own_name(plain) == name:
         capture(plain, name)
         if plain.__globals__.get(name) is plain:
             _note(plain, name)
@@ -140,8 +143,7 @@ def _trampoline(code: CodeType, target: Callable[..., Any]) -> CodeType:
     """Code that calls `target`, with the parameters and free variables of `code`, which programs inspect."""
     empty = tuple(CellType() for _ in code.co_freevars)
     signature = inspect.signature(FunctionType(code, {}, closure=empty))
-    forms = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}", Parameter.VAR_KEYWORD: "**{0}"}
-    arguments = ", ".join(forms.get(p.kind, "{0}").format(p.name) for p in signature.parameters.values())
+    arguments = ", ".join(_PASSED.get(p.kind, "{0}").format(p.name) for p in signature.parameters.values())
     cells = "".join(f"{name}, " for name in code.co_freevars)
     define, finish = ("async def", "await") if code.co_flags & inspect.CO_COROUTINE else ("def", "")
     source = (

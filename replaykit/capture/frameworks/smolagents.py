@@ -18,7 +18,7 @@ def adapt(package: Any) -> None:
         if scopes.current() is None or type(tool).forward is package.FinalAnswerTool.forward:
             return original(tool, *args, **kwargs)
         if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
-            args, kwargs = (), args[0]
+            kwargs, args = dict(args[0]), ()
         if converts := kwargs.pop("sanitize_inputs_outputs", False):
             args, kwargs = convert_inputs(*args, **kwargs)
         spec = tools.known_as(tool.name, tool.forward)
