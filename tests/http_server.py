@@ -139,8 +139,8 @@ CLIENTS = {
 
         async def fetch(url, body=None, file=None, follow=True, timeout=60, proxy=None):
             own = httpx.Client(proxy=proxy) if proxy else client
-            options = dict(content=body, files=file and dict(file=("f", file)), follow_redirects=follow, timeout=timeout)
-            response = own.request("POST" if body or file else "GET", url, **options)
+            options = dict(files=file and dict(file=("f", file)), follow_redirects=follow, timeout=timeout)
+            response = own.request("POST" if body or file else "GET", url, content=body, **options)
             return response.status_code, response.headers, response.content
 
         async def chunks(url):

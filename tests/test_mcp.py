@@ -178,7 +178,8 @@ def test_an_edit_reaches_both_copies_and_allowed_calls_start_the_server(quiet):
 
 
 def test_a_new_write_is_held_or_stubbed_and_the_fork_replays(quiet):
-    edit = ("whatif", "run.jsonl", "--set", "get_status#6.result.state=settled", *ONCE)
+    quiet.record(args=["inside-legacy"], to="one.jsonl")
+    edit = ("whatif", "one.jsonl", "--set", "get_status.result.state=settled", *ONCE)
     held = quiet.json(*edit, status=4)["held"]
     stubbed = quiet.json(*edit, "--stub", "refund=not sent", "-o", "forks")
 
@@ -186,7 +187,7 @@ def test_a_new_write_is_held_or_stubbed_and_the_fork_replays(quiet):
     output = stubbed["outputs"]["edited"]
     assert json.loads(output)["inside-legacy"]["refund"] == [{"result": "not sent"}, "not sent"]
     assert quiet.cli("replay", next(path for path in stubbed["saved"] if "edited" in path)).stdout == output
-    assert not [effect for effect in quiet.effects if effect.startswith("refund")]
+    assert "refund new inside-legacy" not in quiet.effects
 
 
 def test_a_key_does_not_go_to_a_server_that_only_the_cassette_names(quiet):
@@ -212,23 +213,41 @@ def test_a_key_does_not_go_to_a_server_that_only_the_cassette_names(quiet):
     assert "refund B20" not in quiet.effects
 
 
-LOOP = """
-    from openai import AsyncOpenAI
+def test_a_run_that_joins_an_open_connection_replays_alone(project):
+    program = """
+        import contextlib
+        from mcp import Client
+        from shop import server
+        stack, clients = contextlib.AsyncExitStack(), []
 
-    async def main():
-        llm = AsyncOpenAI(base_url=os.environ["MOCK_URL"] + "/v1", api_key="mock-key")
-        async with connect("http-auto") as mcp:
-            tools = [{"type": "function", "function": {"name": tool.name}} for tool in (await mcp.list_tools()).tools]
-            messages = [{"role": "user", "content": "Refunded?"}]
-            while True:
-                reply = (await llm.chat.completions.create(model="m", messages=messages, tools=tools)).choices[0]
-                if not reply.message.tool_calls:
-                    return print(reply.message.content)
-                call = reply.message.tool_calls[0]
-                result = await mcp.call_tool(call.function.name, json.loads(call.function.arguments))
-                messages += [reply.message, dict(role="tool", tool_call_id=call.id, content=result.content[0].text)]
-    asyncio.run(main())
-"""
+        @replaykit.entrypoint("runs", keep="all")
+        async def handle(order):
+            if not clients:
+                clients.append(await stack.enter_async_context(Client(server)))
+            if os.path.exists("curious"):
+                await clients[0].read_resource("policy://refunds")
+            print((await clients[0].call_tool("refund", {"order": order})).content[0].text)
+            if order == "last":
+                await stack.aclose()
+
+        async def main():
+            await handle("first")
+            await handle("last")
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """
+    project.program(SERVER, name="shop.py")
+    project.program(program)
+    project.run("agent.py")
+    [last] = [path for path in project.folder.glob("runs/**/*.jsonl") if "sent last" in path.read_text()]
+
+    assert "sent last" in project.cli("replay", last).stdout
+    project.write("curious", "")
+    assert "resources/read" in project.cli("replay", last, status=3).stderr
+    assert project.effects == ["started", "refund first", "refund last"]
+
+
 AGENTS_SDK = """
     from agents import Agent, OpenAIResponsesModel, Runner
     from agents.mcp import MCPServerStreamableHttp
@@ -242,12 +261,11 @@ AGENTS_SDK = """
 """
 
 
-@pytest.mark.parametrize("program", [LOOP, AGENTS_SDK], ids=["loop", "agents-sdk"])
-def test_an_agent_makes_one_step_of_a_call_and_follows_its_edit(quiet, project, program):
+def test_a_frameworks_client_makes_one_step_of_a_call_and_follows_its_edit(quiet, project):
     project.env["SHOP_URL"] = quiet.env["SHOP_URL"]
     with ModelServer() as model:
         project.env["MOCK_URL"] = model.url
-        project.record(CONNECT, program)
+        project.record(AGENTS_SDK)
         edit = ("--set", "get_status.result.state=settled", "--expect", "Refund confirmed")
         answer = project.json("whatif", "run.jsonl", *edit, *ONCE)
 

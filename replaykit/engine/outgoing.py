@@ -54,7 +54,7 @@ class Outgoing:
                 return replace(call, headers=[*call.headers, *keys, *([(header, key)] if header else [])])
         elif not self._is_vouched(call):
             self.keyless.add(urlsplit(url).netloc)
-            return self._without_keys(replace(call, body=self._redactor.request(call.body)))
+            return self._without_keys(call)
         return call
 
     def http_call(self, call: Call) -> Call | None:
@@ -90,7 +90,7 @@ class Outgoing:
             for name, value in call.headers
             if not secrets.is_secret_setting(name, value) and self._redactor.text(value) == value
         ]
-        return replace(call, url=url.geturl(), headers=headers)
+        return replace(call, url=url.geturl(), headers=headers, body=self._redactor.request(call.body))
 
     def _is_vouched(self, call: Call) -> bool:
         host = urlsplit(call.url).netloc.rpartition("@")[2].lower()

@@ -9,6 +9,7 @@ import copy
 import functools
 import http.client
 import inspect
+from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import closing, suppress
 from types import SimpleNamespace
@@ -135,18 +136,21 @@ class _Sink:
         self.data += chunk
 
 
-class _Pulling:
+class _Pulling(ABC):
     """Mixed into StreamReader, every read of which calls `_wait` when it runs out of bytes."""
+
+    _http_chunk_splits: deque[int] | None
 
     def __init__(self, limit: int) -> None:
         super().__init__(_NO_PROTOCOL, limit)  # type: ignore[call-arg]
 
+    @abstractmethod
     async def _pull(self) -> tuple[bytes, bool]:
         """The next bytes, and whether they end one of HTTP's chunks. Neither, at the end of the body."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _abandon(self, error: BaseException) -> None:
-        raise NotImplementedError
+        """The program is done with the response."""
 
     async def _wait(self: Any, func_name: str) -> None:
         try:

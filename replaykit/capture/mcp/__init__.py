@@ -13,5 +13,5 @@ def _adapt(mcp: Any) -> None:
     from replaykit.capture.mcp import connections, transports
 
     # In this order: were only the transports hooked, a session's traffic would be hidden and not recorded.
-    connections.adapt(mcp.client.session.ClientSession)
+    connections.adapt(mcp.client)
     transports.adapt(mcp.client)

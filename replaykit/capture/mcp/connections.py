@@ -33,7 +33,9 @@ _READS = (
 _names_taken: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
 
 
-def adapt(session_class: Any) -> None:
+def adapt(client: Any) -> None:
+    session_class = client.session.ClientSession
+
     @hooks.wrap(session_class, "_run_middleware")
     async def request(original: Any, session: Any, method: str, params: Json, options: Json, write: Any) -> Any:
         async def intercept(method: str, params: Json, options: Json) -> Result:
@@ -55,6 +57,12 @@ def adapt(session_class: Any) -> None:
     def init(original: Any, session: Any, *args: Any, **kwargs: Any) -> None:
         original(session, *args, **kwargs)
         _connection(session)
+
+    @hooks.wrap(client.client.Client, "listen")
+    def listen(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if (scope := scopes.current()) and not scope.live:
+            scope.run.escape("subscription", "subscriptions/listen", scope)
+        return original(*args, **kwargs)
 
 
 def _connection(session: Any) -> "_Connection":
@@ -88,7 +96,7 @@ class _Connection:
         if scope and scope.run.is_rerun and not scope.live:
             result = await self._recall(scope.run, method, params, send)
         else:
-            result = await self._remember(scope and scope.run, method, params, send)
+            result = await self._remember(scope.run if scope else None, method, params, send)
         for tool in result.get("tools", ()) if method == "tools/list" else ():
             if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                 self._tools[tool["name"]] = tool
@@ -103,7 +111,8 @@ class _Connection:
             self._owed.append(send)
 
     async def _remember(self, run: Run | None, method: str, params: Json, send: Send) -> Result:
-        key, answer = _key(method, params), {}
+        key = _key(method, params)
+        answer: Json = {}
         try:
             result: Result = await self._send(send, params)
             answer = {"result": copy.deepcopy(result)}
