@@ -60,7 +60,7 @@ def _within(outer: scopes.Scope) -> Iterator[None]:
 def _start(path: str, overwrite: bool, redact: Sequence[str]) -> Run | None:
     run = None
     try:
-        starting.named_tools(())  # Faulty settings should leave no empty file behind.
+        starting.check_settings()  # First, so that faulty ones leave no empty file behind.
         descriptor, path = _create(path, overwrite)
         run = starting.start(descriptor, path, programs.running(), redact, block=True)
         starting.join_program(run)

@@ -44,6 +44,11 @@ def rules(redact: str | Sequence[str]) -> list[str]:
     return listed
 
 
+def check_settings() -> None:
+    rules(config.settings().get("redact", ()))
+    named_tools(())
+
+
 def named_tools(specs: Sequence[str]) -> dict[str, str]:
     """Each `module:function`, from these and the configuration, with the name of its tool."""
     specs = [*config.settings().get("tools", ()), *specs]
