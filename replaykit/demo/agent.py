@@ -1,6 +1,7 @@
 """A support agent that refunds an order and tells the customer how it stands."""
 
-import json
+import sys
+from typing import Any
 
 import httpx
 
@@ -10,19 +11,17 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: httpx.Client, settings: dict[str, object]) -> None:
-    desk = shop.Desk()
-    tools = [{"type": "function", "function": schema} for schema in desk.schemas("parameters")]
+    def ask(**more: Any) -> Any:
+        response = client.post("chat/completions", json={**settings, "messages": messages, **more})
+        return response.raise_for_status().json()["choices"][0]["message"]
+
+    desk = shop.Desk(complaint)
     messages = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
-    for _ in range(6):
-        response = client.post("chat/completions", json={**settings, "messages": messages, "tools": tools})
-        message = response.raise_for_status().json()["choices"][0]["message"]
-        if not message.get("tool_calls"):
-            break
-        messages.append(message)
-        for call in message["tool_calls"]:
-            result = desk.use(call["function"]["name"], json.loads(call["function"]["arguments"]))
-            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    reply = message.get("content") or ""
+    for tool in desk.TOOLS:
+        message = ask(tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
+        messages += shop.chat_turn(desk, tool, message.get("tool_calls"))
+    messages.append({"role": "user", "content": shop.LAST_WORD})
+    reply = ask().get("content") or ""
     print(reply)
     replaykit.outcome(desk.agrees(reply))
 
@@ -35,4 +34,7 @@ if __name__ == "__main__":
         timeout=300,
         trust_env=bool(options.model_url),
     ) as http:
-        handle(options.complaint, http, {"model": options.model, **options.sampling})
+        try:
+            handle(options.complaint, http, {"model": options.model, **options.sampling})
+        except (httpx.HTTPError, LookupError, ValueError) as error:
+            sys.exit(f"The model gave no usable answer: {error!r}")

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ LEDGER = "ledger.jsonl"
 
 INSTRUCTIONS = (
     "You are a support agent for an online shop. First call issue_refund, then call get_status. "
-    "Then tell the customer the outcome in one short sentence."
+    "Reply to the customer in one short sentence."
 )
+LAST_WORD = "Tell the customer the outcome."
 COMPLAINT = "My order A19 arrived broken. Please refund it."
 
 _NOT_YET = re.compile(r"pending|not (yet|been)|being processed|in progress|processing|on its way|will be|shortly", re.I)
@@ -38,24 +40,23 @@ def get_status(order: str) -> dict[str, str]:
 
 
 class Desk:
-    """Runs the tools that a model asks for, and remembers the status so that the reply can be judged."""
+    """Runs the tools for one complaint, and remembers the status so that the reply can be judged."""
 
     TOOLS = (issue_refund, get_status)
 
-    def __init__(self) -> None:
+    def __init__(self, complaint: str) -> None:
         self.state: str | None = None
+        self._order = order_in(complaint)
 
-    def schemas(self, key: str) -> list[dict[str, Any]]:
-        schema = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
-        return [{"name": tool.__name__, "description": tool.__doc__, key: schema} for tool in self.TOOLS]
+    def use(self, tool: Callable[[str], dict[str, str]], asked: object) -> tuple[dict[str, str], str]:
+        """Run a tool on the order that the model `asked` about. Returns the arguments and the result.
 
-    def use(self, name: str, arguments: dict[str, Any]) -> str:
-        tool = next((tool for tool in self.TOOLS if tool.__name__ == name), None)
-        if tool is None or "order" not in arguments:
-            return json.dumps({"error": "no such tool, or no order"})
-        result = tool(arguments["order"])
+        A small model often garbles the call or skips it. The complaint's order is used then.
+        """
+        order = order_in(str(asked)) or self._order
+        result = tool(order)
         self.state = result.get("state", self.state)
-        return json.dumps(result)
+        return {"order": order}, json.dumps(result)
 
     def agrees(self, reply: str) -> bool:
         """Whether what the customer is told agrees with the status."""
@@ -63,6 +64,26 @@ class Desk:
         if self.state == "settled":
             return not says_not_yet and bool(_DONE.search(reply))
         return self.state == "pending" and says_not_yet
+
+
+def order_in(text: str) -> str:
+    return found[0] if (found := re.search(r"\b[A-Z]\d+\b", text)) else ""
+
+
+def chat_turn(desk: Desk, tool: Callable[[str], dict[str, str]], asked: object) -> list[Any]:
+    """Run a tool, and give the call and its result as OpenAI chat messages."""
+    arguments, result = desk.use(tool, asked)
+    call_id, function = f"call_{tool.__name__}", {"name": tool.__name__, "arguments": json.dumps(arguments)}
+    return [
+        {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": call_id, "content": result},
+    ]
+
+
+def describe(tool: Callable[..., object], key: str) -> dict[str, Any]:
+    """A tool's definition, with its JSON Schema under `key`, which each API names differently."""
+    schema = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
+    return {"name": tool.__name__, "description": tool.__doc__, key: schema}
 
 
 def arguments() -> argparse.Namespace:
@@ -73,7 +94,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     options.key = os.environ.get("REPLAYKIT_MODEL_KEY", "none")
-    options.sampling = {"temperature": 0.7, "max_tokens": 300} | (
+    options.sampling = {"temperature": 0.7, "max_tokens": 100} | (
         {} if options.seed is None else {"seed": options.seed}
     )
     return options

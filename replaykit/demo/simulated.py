@@ -3,12 +3,12 @@
 import json
 import os
 import random
-import re
 import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from replaykit.demo.shop import order_in
 from replaykit.providers import APIS, Json, Message, ToolCall
 
 SLIP = 0.5
@@ -25,12 +25,12 @@ def start() -> str:
 
 def decide(messages: list[Message], chance: random.Random) -> ToolCall | str:
     asked = " ".join(message.text for message in messages if message.role == "user")
-    if not (order := re.search(r"\b[A-Z]\d+\b", asked)):
+    if not (order := order_in(asked)):
         return "Which order is this about?"
     called = [call.name for message in messages for call in message.tool_calls]
     for name in ("issue_refund", "get_status"):
         if name not in called:
-            return ToolCall(name, {"order": order[0]}, f"call_{os.urandom(8).hex()}")
+            return ToolCall(name, {"order": order}, f"call_{os.urandom(8).hex()}")
     status = [message.text for message in messages if message.role == "tool"][-1]
     if "settled" in status or chance.random() < SLIP:
         return "Refund complete. The money is back in your account."

@@ -10,20 +10,23 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: Anthropic, model: str) -> None:
-    desk = shop.Desk()
-    tools: Any = desk.schemas("input_schema")
+    def ask(**more: Any) -> Any:
+        return client.messages.create(model=model, max_tokens=300, system=shop.INSTRUCTIONS, messages=messages, **more)
+
+    desk = shop.Desk(complaint)
     messages: Any = [{"role": "user", "content": complaint}]
-    for _ in range(6):
-        reply = client.messages.create(
-            model=model, max_tokens=300, system=shop.INSTRUCTIONS, messages=messages, tools=tools
-        )
-        if not (calls := [block for block in reply.content if block.type == "tool_use"]):
-            break
-        results = [{"type": "tool_result", "tool_use_id": c.id, "content": desk.use(c.name, c.input)} for c in calls]
-        messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
-    text = "".join(block.text for block in reply.content if block.type == "text")
-    print(text)
-    replaykit.outcome(desk.agrees(text))
+    for tool in desk.TOOLS:
+        blocks = ask(tools=[shop.describe(tool, "input_schema")]).content
+        arguments, result = desk.use(tool, [block.input for block in blocks if block.type == "tool_use"])
+        name = tool.__name__
+        messages += [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": name, "name": name, "input": arguments}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": name, "content": result}]},
+        ]
+    messages[-1]["content"].append({"type": "text", "text": shop.LAST_WORD})
+    reply = "".join(block.text for block in ask().content if block.type == "text")
+    print(reply)
+    replaykit.outcome(desk.agrees(reply))
 
 
 if __name__ == "__main__":

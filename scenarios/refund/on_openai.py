@@ -1,6 +1,5 @@
 """The demo's support agent, on the `openai` SDK."""
 
-import json
 from typing import Any
 
 from openai import OpenAI
@@ -11,19 +10,16 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: OpenAI, **settings: Any) -> None:
-    desk = shop.Desk()
-    tools: Any = [{"type": "function", "function": schema} for schema in desk.schemas("parameters")]
+    desk = shop.Desk(complaint)
     messages: Any = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
-    for _ in range(6):
-        message = client.chat.completions.create(messages=messages, tools=tools, **settings).choices[0].message
-        if not message.tool_calls:
-            break
-        messages.append(message)
-        for call in message.tool_calls:
-            result = desk.use(call.function.name, json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-    print(message.content)
-    replaykit.outcome(desk.agrees(message.content or ""))
+    for tool in desk.TOOLS:
+        offered: Any = [{"type": "function", "function": shop.describe(tool, "parameters")}]
+        message = client.chat.completions.create(messages=messages, tools=offered, **settings).choices[0].message
+        messages += shop.chat_turn(desk, tool, message.tool_calls)
+    messages.append({"role": "user", "content": shop.LAST_WORD})
+    reply = client.chat.completions.create(messages=messages, **settings).choices[0].message.content or ""
+    print(reply)
+    replaykit.outcome(desk.agrees(reply))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """The service: one endpoint, whose agent refunds an order and says how the refund stands."""
 
-import json
 import os
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
-from openai import AsyncOpenAI, omit
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 import replaykit
@@ -26,8 +25,8 @@ class Ticket(BaseModel):
 async def handle(ticket: Ticket, request: Request) -> dict[str, str]:
     replaykit.tag(order=ticket.order)
     heading = f"From {ticket.customer} by {get_channel(request)}, about order {ticket.order}"
-    desk = shop.Desk(f"{heading}: {ticket.complaint}")
-    reply = await answer(desk)
+    desk = shop.Desk(ticket.order)
+    reply = await answer(f"{heading}: {ticket.complaint}", desk)
     if not desk.agrees(reply):
         raise HTTPException(502, f"The reply about {ticket.order} contradicts its status, and was not sent.")
     return {"order": ticket.order, "reply": reply}
@@ -39,18 +38,14 @@ def get_channel(request: Request) -> str:
     return request.headers.get("x-channel", "web")
 
 
-async def answer(desk: shop.Desk) -> str:
-    messages: list[Any] = [{"role": "system", "content": shop.INSTRUCTIONS}]
-    for prompt, tools in desk.turns:
-        messages.append({"role": "user", "content": prompt})
-        offered: Any = [{"type": "function", "function": shop.describe(tool, "parameters")} for tool in tools]
-        completion = await client.chat.completions.create(
-            model=os.environ.get("MODEL", "simulated"), messages=messages, tools=offered or omit
-        )
-        message = completion.choices[0].message
-        messages.append(message.model_dump(exclude_none=True))
-        for call in message.tool_calls or ():
-            if call.type == "function":
-                result = desk.use(call.function.name, json.loads(call.function.arguments))
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-    return message.content or ""
+async def answer(complaint: str, desk: shop.Desk) -> str:
+    async def ask(**more: Any) -> Any:
+        model = os.environ.get("MODEL", "simulated")
+        return (await client.chat.completions.create(model=model, messages=messages, **more)).choices[0].message
+
+    messages: list[Any] = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
+    for tool in desk.TOOLS:
+        message = await ask(tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
+        messages += shop.chat_turn(desk, tool, message.tool_calls)
+    messages.append({"role": "user", "content": shop.LAST_WORD})
+    return (await ask()).content or ""
