@@ -56,7 +56,8 @@ def adopt(function: Any, name: str) -> None:
     plain = None if hasattr(function, "__replaykit_tool__") else search.plain(function)
     if plain and search.own_name(plain) == name:
         capture(plain, name)
-        if plain.__globals__.get(name) is plain:
+        is_global = plain.__globals__.get(name) is plain
+        if is_global:
             _note(plain, name)
 
 

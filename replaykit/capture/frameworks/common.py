@@ -45,7 +45,8 @@ def intercept(
 
 def wrap(function: Any, translate: Callable[..., Use], awaited: bool = False) -> Any:
     """As `intercept`, for a function that a tool holds. Wrapping it again replaces the first wrapper."""
-    if getattr(function, "__replaykit_wrapper__", False) is function:
+    mark: Any = getattr(function, "__replaykit_wrapper__", None)
+    if mark is function:  # Not merely present: `functools.wraps` copies it to other wrappers.
         function = function.__wrapped__
 
     def sync_function(*args: Any, **kwargs: Any) -> Any:
