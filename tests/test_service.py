@@ -24,14 +24,14 @@ def test_a_failed_request_is_found_replayed_to_a_breakpoint_and_forked(project):
     refunds = (project.folder / "ledger.jsonl").read_text()
 
     (run,) = project.json("ls", "incidents", "--outcome", "fail", "--tag", f"order={order}", "--since", "1h")["runs"]
-    stopped = project.cli("replay", run["path"], "--break", "get_status", stdin="p call.function.arguments\nc\n")
+    stopped = project.cli("replay", run["path"], "--break", "get_status", stdin="p messages\nc\n")
     edit = ("--set", "get_status.result.state=settled", "--samples", 2, "--model-url", f"{simulated.start()}/v1")
     answer = project.json("whatif", run["path"], *edit, "--jobs", 1)
 
     assert "contradicts its status" in run["error"]
     assert "ana@example.com" not in (project.folder / run["path"]).read_text()
     assert 'get_status, by main, is about to return {"state":"pending"}' in stopped.stderr
-    assert f'"order": "{order}"' in stopped.stdout
+    assert f"about order {order}" in stopped.stdout
     assert "Replayed all 7 steps faithfully. The run failed." in stopped.stderr
     assert answer["verdict"] == "yes"
     assert (project.folder / "ledger.jsonl").read_text() == refunds
