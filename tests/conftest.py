@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from model_server import ModelServer
+from model_server import Call, ModelServer
+from support_agent import SUPPORT
 
 import replaykit
 
@@ -108,3 +110,28 @@ def model(project):
     with ModelServer() as server:
         project.env["MOCK_URL"] = server.url
         yield server
+
+
+def refund_policy(tools, results):
+    names = [name for name, _ in results]
+    for name in ("issue_refund", "get_status"):
+        if name not in names:
+            return Call(name, {"order": "A19"})
+    return "Refund confirmed." if "settled" in results[-1][1] else "Refund complete."
+
+
+@pytest.fixture
+def incident(project, model):
+    """run.jsonl: the support agent called a pending refund complete, as this model always does."""
+    model.decide = refund_policy
+    project.record(SUPPORT)
+    model.requests.clear()
+    return project
+
+
+@pytest.fixture
+def closed_port():
+    """A port of ours on which nothing listens."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]

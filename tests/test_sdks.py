@@ -144,7 +144,6 @@ def test_retries_replay_without_their_sleeps(project, model):
     assert len(project.load().steps) == 19
 
 
-@pytest.mark.xfail(strict=True, reason="edits.answer does not call Api.unstreamed")
 def test_an_edited_gemini_stream_without_sse_is_a_json_array(project, model):
     program = """
         import httpx

@@ -14,8 +14,8 @@ def install() -> None:
     with _lock:
         if _installed:
             return
-        from replaykit.capture import entropy, environment, guard, http, lanes
+        from replaykit.capture import entropy, environment, frameworks, guard, http, lanes, mcp
 
-        for adapter in (lanes, entropy, environment, guard, http):
+        for adapter in (lanes, entropy, environment, guard, http, mcp, frameworks):
             adapter.install()
         _installed = True

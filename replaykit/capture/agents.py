@@ -25,10 +25,10 @@ class agent:
         role: "worker" (the default), "planner", "orchestrator" or "verifier".
     """
 
-    def __init__(self, name: str, role: str | None = None) -> None:
+    def __init__(self, name: str, role: str = "worker") -> None:
         if not isinstance(name, str):
             raise TypeError('replaykit.agent needs a name, as in @replaykit.agent("support")')
-        if role not in (None, *ROLES):
+        if role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role!r}")
         self._name, self._role = name, role
 

@@ -104,10 +104,10 @@ def _call_hook(frame: FrameType) -> None:
 def _real_stdin() -> Iterator[None]:
     """The program reads the recorded input; the debugger must read the person's."""
     scope, recorded, sys.stdin = scopes.current(), sys.stdin, sys.__stdin__
-    output = scope.run.output if scope else ""
+    printed = scope.run.output.tell() if scope else 0
     try:
         yield
     finally:
         sys.stdin = recorded
         if scope:
-            scope.run.output = output
+            scope.run.output.truncate(scope.run.output.seek(printed))  # The debugger's words are not the run's.

@@ -15,8 +15,7 @@ from inspect import Parameter
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from replaykit.capture import hooks, tools
-from replaykit.capture.frameworks import search
+from replaykit.capture import hooks, search, tools
 from replaykit.engine.run import Run, captured_tools
 
 DECORATOR = "__replaykit_capture__"

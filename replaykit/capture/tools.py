@@ -67,12 +67,12 @@ def wrap(function: Callable[..., Any], spec: Tool) -> Callable[..., Any]:
     binder = Binder(function)
 
     def sync_tool(*args: Any, **kwargs: Any) -> Any:
-        if not _is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
+        if not is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
             return function(*args, **kwargs)
         return call(spec, binder.by_name(bound), lambda edited: binder.call(bound, edited))
 
     async def async_tool(*args: Any, **kwargs: Any) -> Any:
-        if not _is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
+        if not is_step(spec) or (bound := binder.bind(args, kwargs)) is None:
             return await function(*args, **kwargs)
         return await acall(spec, binder.by_name(bound), lambda edited: binder.call(bound, edited))
 
@@ -178,7 +178,7 @@ class Binder:
         return self._function(*bound.args, **bound.kwargs)
 
 
-def _is_step(spec: Tool) -> bool:
+def is_step(spec: Tool) -> bool:
     scope = scopes.current()
     if scope is None or scope.silent:
         return False
@@ -202,7 +202,7 @@ class _Step:
     @classmethod
     def begin(cls, spec: Tool, arguments: Arguments) -> "_Step | None":
         scope = scopes.current()
-        if scope is None or not _is_step(spec):
+        if scope is None or not is_step(spec):
             return None
         request = outcome_of(arguments)
 

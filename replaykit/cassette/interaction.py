@@ -72,4 +72,12 @@ class Outcome:
         return {"status": self.status, "headers": dict(self.headers), "body": parse(self.body)}
 
     def reply(self, call: Call) -> Reply:
-        return APIS[call.api].reply(self.result(call)) if call.api in APIS and self.status else Reply()
+        if call.api not in APIS or not self.status:
+            return Reply()
+        if call.api not in self._replies:
+            self._replies[call.api] = APIS[call.api].reply(self.result(call))
+        return self._replies[call.api]
+
+    @cached_property
+    def _replies(self) -> dict[str, Reply]:
+        return {}

@@ -182,7 +182,9 @@ class Cassette:
         tools: dict[str, schema.Uncaptured] = {}
         for step in self.steps:
             for call in step.tool_calls:
-                if call.name not in captured and step.end and call.name not in step.end.hooked:
+                # A plain function found by its name may be a namesake of the one that the program ran.
+                is_hooked = step.end and call.name in step.end.hooked and call.name not in self.hooks.values()
+                if call.name not in captured and not is_hooked:
                     reason = f"the model called it at step {step.n}, but no call to it was recorded"
                     tools.setdefault(call.name, schema.Uncaptured(kind="tool", name=call.name, reason=reason))
         return [*tools.values(), *self.missed]

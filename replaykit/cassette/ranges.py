@@ -64,7 +64,7 @@ def _cut(text: str) -> list[str]:
     if "\0" in text:
         return [text]
     pieces = []
-    for piece in text.replace("},", "},\0").split("\0"):
+    for piece in text.replace("},", "}\0,").replace("}]", "}\0]").split("\0"):
         if len(piece) > _LONG_PIECE:
             pieces += piece.replace("\\n", "\\n\0").replace(". ", ". \0").split("\0")
         else:

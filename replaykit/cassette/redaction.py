@@ -49,7 +49,8 @@ class Redactor:
         return [rule if rule in KINDS or self.text(rule) == rule else WITHHELD for rule in self._personal.rules]
 
     def text(self, text: str) -> str:
-        return _apply(text, self._changes(text))
+        """Names, keys and headers come up again and again, so short texts are remembered."""
+        return self._piece(text) if len(text) < 200 else _apply(text, self._changes(text))
 
     def request(self, text: str) -> str:
         """Like `text`, but scans each message of a growing history only once."""
@@ -127,7 +128,7 @@ class Redactor:
 
     def _piece(self, piece: str) -> str:
         if (redacted := self._pieces.get(piece)) is None:
-            redacted = self.text(piece)
+            redacted = _apply(piece, self._changes(piece))
             if self._cached > _CACHED_CHARACTERS:
                 self._pieces, self._cached = {}, 0
             self._pieces[piece] = redacted

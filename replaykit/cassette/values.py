@@ -34,6 +34,7 @@ _TEXTUAL = (
 )
 _MOMENTS = (datetime.datetime, datetime.date, datetime.time)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+_RECORDS = ("langgraph.types:Send",)
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 
 
@@ -167,7 +168,7 @@ def _is_http_response(cls: type) -> bool:
 
 def _is_record(cls: type) -> bool:
     """A class that is only its attributes. A library's own objects hold sockets, locks and the like."""
-    declared = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
+    declared = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__") or classes.name_of(cls) in _RECORDS
     users = all(origins.of_module(base.__module__) == "user" or base.__module__ in ("abc", "typing")
                 for base in cls.__mro__[:-1])  # fmt: skip
     return (declared or users or cls is builtin_types.SimpleNamespace) and not hasattr(cls, "__del__")

@@ -102,7 +102,7 @@ def replay(
 
     session = Session(file, command, allow=allow, ignore=ignore)
     result = session.replay(breaks or [], sys.stderr if as_json else None)
-    if session.program.kind == "entrypoint":
+    if session.program.kind == "entrypoint" and result.output:
         terminal.say(f"Output: {result.output}")
     ending = f" The run {result.outcome}ed." if result.outcome else ""
     terminal.say("\n".join([f"Replayed all {len(result.steps)} steps faithfully.{ending}", *result.notes]))

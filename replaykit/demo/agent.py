@@ -11,17 +11,16 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: httpx.Client, settings: dict[str, object]) -> None:
-    def ask(**more: Any) -> Any:
+    def ask(prompt: str, **more: Any) -> Any:
+        messages = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": prompt}]
         response = client.post("chat/completions", json={**settings, "messages": messages, **more})
         return response.raise_for_status().json()["choices"][0]["message"]
 
     desk = shop.Desk(complaint)
-    messages = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
     for tool in desk.TOOLS:
-        message = ask(tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
-        messages += shop.chat_turn(desk, tool, message.get("tool_calls"))
-    messages.append({"role": "user", "content": shop.LAST_WORD})
-    reply = ask().get("content") or ""
+        message = ask(desk.prompt(tool), tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
+        desk.use(tool, message.get("tool_calls"))
+    reply = ask(desk.prompt()).get("content") or ""
     print(reply)
     replaykit.outcome(desk.agrees(reply))
 

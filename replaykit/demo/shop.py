@@ -12,11 +12,7 @@ import replaykit
 
 LEDGER = "ledger.jsonl"
 
-INSTRUCTIONS = (
-    "You are a support agent for an online shop. First call issue_refund, then call get_status. "
-    "Reply to the customer in one short sentence."
-)
-LAST_WORD = "Tell the customer the outcome."
+INSTRUCTIONS = "You are a support agent for an online shop. Reply to the customer in one short sentence."
 COMPLAINT = "My order A19 arrived broken. Please refund it."
 
 _NOT_YET = re.compile(r"pending|not (yet|been)|being processed|in progress|processing|on its way|will be|shortly", re.I)
@@ -40,23 +36,26 @@ def get_status(order: str) -> dict[str, str]:
 
 
 class Desk:
-    """Runs the tools for one complaint, and remembers the status so that the reply can be judged."""
+    """Takes one complaint through the tools, and remembers the status so that the reply can be judged.
+
+    It is made to work with a very small model too, which loses its way in a long conversation and often
+    garbles a call. So each turn is one message, and a call that names no order gets the complaint's.
+    """
 
     TOOLS = (issue_refund, get_status)
 
     def __init__(self, complaint: str) -> None:
         self.state: str | None = None
-        self._order = order_in(complaint)
+        self._notes = [complaint]
 
-    def use(self, tool: Callable[[str], dict[str, str]], asked: object) -> tuple[dict[str, str], str]:
-        """Run a tool on the order that the model `asked` about. Returns the arguments and the result.
+    def prompt(self, tool: Callable[..., object] | None = None) -> str:
+        task = f"Call {tool.__name__} for this order." if tool else "Tell the customer the outcome."
+        return "\n".join([*self._notes, task])
 
-        A small model often garbles the call or skips it. The complaint's order is used then.
-        """
-        order = order_in(str(asked)) or self._order
-        result = tool(order)
+    def use(self, tool: Callable[[str], dict[str, str]], calls: object) -> None:
+        result = tool(order_in(str(calls)) or order_in(self._notes[0]))
         self.state = result.get("state", self.state)
-        return {"order": order}, json.dumps(result)
+        self._notes.append(f"Observation: {tool.__name__} returned {json.dumps(result)}")
 
     def agrees(self, reply: str) -> bool:
         """Whether what the customer is told agrees with the status."""
@@ -68,16 +67,6 @@ class Desk:
 
 def order_in(text: str) -> str:
     return found[0] if (found := re.search(r"\b[A-Z]\d+\b", text)) else ""
-
-
-def chat_turn(desk: Desk, tool: Callable[[str], dict[str, str]], asked: object) -> list[Any]:
-    """Run a tool, and give the call and its result as OpenAI chat messages."""
-    arguments, result = desk.use(tool, asked)
-    call_id, function = f"call_{tool.__name__}", {"name": tool.__name__, "arguments": json.dumps(arguments)}
-    return [
-        {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]},
-        {"role": "tool", "tool_call_id": call_id, "content": result},
-    ]
 
 
 def describe(tool: Callable[..., object], key: str) -> dict[str, Any]:
@@ -94,7 +83,5 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     options.key = os.environ.get("REPLAYKIT_MODEL_KEY", "none")
-    options.sampling = {"temperature": 0.7, "max_tokens": 100} | (
-        {} if options.seed is None else {"seed": options.seed}
-    )
+    options.sampling = {"temperature": 0.7, "max_tokens": 60} | ({} if options.seed is None else {"seed": options.seed})
     return options

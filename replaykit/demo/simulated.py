@@ -4,6 +4,7 @@ import json
 import os
 import random
 import threading
+from collections.abc import Iterable
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
@@ -23,15 +24,13 @@ def start() -> str:
     return f"http://127.0.0.1:{server.server_address[1]}"
 
 
-def decide(messages: list[Message], chance: random.Random) -> ToolCall | str:
-    asked = " ".join(message.text for message in messages if message.role == "user")
+def decide(messages: list[Message], tools: Iterable[str], chance: random.Random) -> ToolCall | str:
+    asked = "\n".join(message.text for message in messages if message.role != "system")
     if not (order := order_in(asked)):
         return "Which order is this about?"
-    called = [call.name for message in messages for call in message.tool_calls]
-    for name in ("issue_refund", "get_status"):
-        if name not in called:
-            return ToolCall(name, {"order": order}, f"call_{os.urandom(8).hex()}")
-    status = [message.text for message in messages if message.role == "tool"][-1]
+    if tool := next(iter(tools), None):
+        return ToolCall(tool, {"order": order}, f"call_{os.urandom(8).hex()}")
+    status = asked.rpartition("get_status")[2]
     if "settled" in status or chance.random() < SLIP:
         return "Refund complete. The money is back in your account."
     if "pending" in status:
@@ -43,9 +42,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
         request, is_chat = json.loads(body), self.path.endswith("/completions")
-        messages = APIS["openai-chat" if is_chat else "anthropic"].messages(request)
+        api = APIS["openai-chat" if is_chat else "anthropic"]
         # The seed is hashed as text, because neighbouring integers start alike.
-        action = decide(messages, random.Random(str(request.get("seed", os.urandom(8)))))
+        action = decide(
+            api.messages(request), api.tools(request), random.Random(str(request.get("seed", os.urandom(8))))
+        )
         response = (_chat if is_chat else _anthropic)(action, len(body) // 4, len(str(action)) // 4)
         data = json.dumps({"id": f"sim_{os.urandom(8).hex()}", "model": request["model"], **response}).encode()
         self.send_response(200)

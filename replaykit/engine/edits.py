@@ -136,7 +136,7 @@ def answer(call: Call, result: Json, like: Outcome | None = None) -> Outcome:
         if api.is_streamed(call.url, call.request):
             events = [to_bytes(event, False) for event in api.stream(result)]
             return Outcome(status=200, headers=[("content-type", "text/event-stream")], chunks=events)
-        return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(result), False)])
+        return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(api.unstreamed(call.url, result)), False)])
     if call.kind != "http":
         return Outcome(result, like and _types_that_fit(like.types, like.value, result))
     if not (isinstance(result, dict) and result and set(result) <= {"status", "headers", "body"}) or (

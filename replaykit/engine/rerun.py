@@ -128,6 +128,15 @@ class Rerun(Run):
                     self._world.advance(self.cassette.header.created + ticket.twin.end.time)
             ticket.scope.lane.hurried = outcome.failed and (ticket.source != "live" or outcome.edited)
 
+    def cleared(self, call: Call) -> Call:
+        if (cleared := self._outgoing.http_call(call) if call.kind == "http" else call) is None:
+            message = (
+                f"{call.name} would carry a key to a host that only the cassette names. "
+                "If you trust it, set the variable that names it in this environment."
+            )
+            raise self.halt(Stop("model", message))
+        return cleared
+
     def is_break(self, ticket: Ticket) -> bool:
         return ticket.twin in self._breaks
 
@@ -203,7 +212,7 @@ class Rerun(Run):
             self._serve(ticket, edits.answer(call, self.plan.stubs[call.name], self._example(call)), "stub")
         elif call.effect == "read" or self._is_allowed(call):
             ticket.source, ticket.whole = "today" if call.effect == "read" else "live", True
-            self._send(ticket)
+            ticket.call = self.cleared(ticket.call)
         elif stub:
             self._serve(ticket, stub(), "stub")
         else:
@@ -219,7 +228,7 @@ class Rerun(Run):
         elif call.kind == "tool" and call.effect == "write" and not (outer and self._is_allowed(outer.call)):
             self._after_fork(ticket, stub)
         else:
-            self._send(ticket)
+            ticket.call = self.cleared(ticket.call)
         return ticket
 
     def _draw(self, ticket: Ticket) -> None:
@@ -228,16 +237,6 @@ class Rerun(Run):
             raise self.halt(Stop("limit", "The run used up its share of --max-calls."))
         ticket.whole = True
         ticket.call = self._outgoing.model_call(ticket.call, keep_model=ticket.call.name != ticket.asked.name)
-
-    def _send(self, ticket: Ticket) -> None:
-        if ticket.call.kind == "http":
-            if (call := self._outgoing.http_call(ticket.call)) is None:
-                message = (
-                    f"{ticket.call.name} would carry a key to a host that only the cassette names. "
-                    "If you trust it, set the variable that names it in this environment."
-                )
-                raise self.halt(Stop("model", message))
-            ticket.call = call
 
     def _serve(self, ticket: Ticket, outcome: Outcome, source: Any = "recorded") -> None:
         ticket.source = source

@@ -3,6 +3,7 @@
 This is all that a recording does. `Rerun` overrides the decisions and keeps the bookkeeping.
 """
 
+import io
 import logging
 import threading
 import time
@@ -73,7 +74,7 @@ class Run:
         self.writer = writer
         self.verdict: bool | None = None
         self.finished = False
-        self.output = ""
+        self.output = io.StringIO()
         self.steps = 0
         self.on_finish: Callable[[], None] = lambda: None
         self._effects = effects or {}
@@ -86,7 +87,7 @@ class Run:
         self._read_count = 0
         self._variables: dict[str, str | None] = {}
         self._unwritten: dict[str, str | None] = {}
-        self._stdin = ""
+        self._stdin: list[str] = []
         self._stdin_size = 0
 
     def input(self, outcome: Outcome) -> Outcome:
@@ -135,6 +136,10 @@ class Run:
     def cannot_replay(self, ticket: Ticket, why: str) -> Halt:
         """What to raise when an adapter cannot turn the engine's answer into what the program expects."""
         return Halt(why)
+
+    def cleared(self, call: Call) -> Call:
+        """A call that is to be made for real, as it may be sent."""
+        return call
 
     def is_break(self, ticket: Ticket) -> bool:
         return False
@@ -193,15 +198,16 @@ class Run:
         """The program read this from standard input."""
         self._stdin_size += len(text)
         if self._stdin_size <= MAX_BODY:
-            self._stdin += text  # Held until the next step, so that no secret is cut in two.
+            self._stdin.append(text)  # Held until the next step, so that no secret is cut in two.
         else:
             self.miss("stdin", "standard input", f"only the first {MAX_BODY >> 20} MB are stored")
 
     def printed(self, text: str) -> None:
         with self._lock:
-            self.output += text
-            if len(self.output) > 2 * MAX_OUTPUT:
-                self.output = self.output[-MAX_OUTPUT:]
+            self.output.write(text)
+            if self.output.tell() > 2 * MAX_OUTPUT:
+                latest, self.output = self.output.getvalue()[-MAX_OUTPUT:], io.StringIO()
+                self.output.write(latest)
 
     def finish(self, exit_status: int = 0, error: str | None = None, output: str | None = None) -> bool:
         """End the run, and say whether it passed."""
@@ -214,7 +220,7 @@ class Run:
                         self.close(ticket, ticket.so_far())
                 self._flush_reads()
                 fields = {"exit_status": exit_status, "error": error, "outcome": "pass" if passed else "fail"}
-                fields |= {"output": (self.output if output is None else output)[-MAX_OUTPUT:]}
+                fields |= {"output": (self.output.getvalue() if output is None else output)[-MAX_OUTPUT:]}
                 self.writer.note("finish", time=self._clock(), **fields | self._last_words(error))
                 self.writer.close()
                 self.on_finish()
@@ -264,8 +270,8 @@ class Run:
             reads, self._reads = self._reads, {}
             self.writer.reads(reads)
         if self._unwritten or self._stdin:
-            self.writer.note("reads", environment=self._unwritten, stdin=self._stdin)
-            self._unwritten, self._stdin = {}, ""
+            self.writer.note("reads", environment=self._unwritten, stdin="".join(self._stdin))
+            self._unwritten, self._stdin = {}, []
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._began, 6)

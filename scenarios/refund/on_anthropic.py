@@ -10,21 +10,15 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: Anthropic, model: str) -> None:
-    def ask(**more: Any) -> Any:
+    def ask(prompt: str, **more: Any) -> Any:
+        messages: Any = [{"role": "user", "content": prompt}]
         return client.messages.create(model=model, max_tokens=300, system=shop.INSTRUCTIONS, messages=messages, **more)
 
     desk = shop.Desk(complaint)
-    messages: Any = [{"role": "user", "content": complaint}]
     for tool in desk.TOOLS:
-        blocks = ask(tools=[shop.describe(tool, "input_schema")]).content
-        arguments, result = desk.use(tool, [block.input for block in blocks if block.type == "tool_use"])
-        name = tool.__name__
-        messages += [
-            {"role": "assistant", "content": [{"type": "tool_use", "id": name, "name": name, "input": arguments}]},
-            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": name, "content": result}]},
-        ]
-    messages[-1]["content"].append({"type": "text", "text": shop.LAST_WORD})
-    reply = "".join(block.text for block in ask().content if block.type == "text")
+        blocks = ask(desk.prompt(tool), tools=[shop.describe(tool, "input_schema")]).content
+        desk.use(tool, [block.input for block in blocks if block.type == "tool_use"])
+    reply = "".join(block.text for block in ask(desk.prompt()).content if block.type == "text")
     print(reply)
     replaykit.outcome(desk.agrees(reply))
 

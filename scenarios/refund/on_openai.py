@@ -10,14 +10,15 @@ from replaykit.demo import shop, simulated
 
 @replaykit.agent("support")
 def handle(complaint: str, client: OpenAI, **settings: Any) -> None:
+    def ask(prompt: str, **more: Any) -> Any:
+        messages: Any = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": prompt}]
+        return client.chat.completions.create(messages=messages, **settings, **more).choices[0].message
+
     desk = shop.Desk(complaint)
-    messages: Any = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
     for tool in desk.TOOLS:
-        offered: Any = [{"type": "function", "function": shop.describe(tool, "parameters")}]
-        message = client.chat.completions.create(messages=messages, tools=offered, **settings).choices[0].message
-        messages += shop.chat_turn(desk, tool, message.tool_calls)
-    messages.append({"role": "user", "content": shop.LAST_WORD})
-    reply = client.chat.completions.create(messages=messages, **settings).choices[0].message.content or ""
+        message = ask(desk.prompt(tool), tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
+        desk.use(tool, message.tool_calls)
+    reply = ask(desk.prompt()).content or ""
     print(reply)
     replaykit.outcome(desk.agrees(reply))
 

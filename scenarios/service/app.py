@@ -25,8 +25,8 @@ class Ticket(BaseModel):
 async def handle(ticket: Ticket, request: Request) -> dict[str, str]:
     replaykit.tag(order=ticket.order)
     heading = f"From {ticket.customer} by {get_channel(request)}, about order {ticket.order}"
-    desk = shop.Desk(ticket.order)
-    reply = await answer(f"{heading}: {ticket.complaint}", desk)
+    desk = shop.Desk(f"{heading}: {ticket.complaint}")
+    reply = await answer(desk)
     if not desk.agrees(reply):
         raise HTTPException(502, f"The reply about {ticket.order} contradicts its status, and was not sent.")
     return {"order": ticket.order, "reply": reply}
@@ -38,14 +38,14 @@ def get_channel(request: Request) -> str:
     return request.headers.get("x-channel", "web")
 
 
-async def answer(complaint: str, desk: shop.Desk) -> str:
-    async def ask(**more: Any) -> Any:
+async def answer(desk: shop.Desk) -> str:
+    async def ask(prompt: str, **more: Any) -> Any:
+        messages: Any = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": prompt}]
         model = os.environ.get("MODEL", "simulated")
         return (await client.chat.completions.create(model=model, messages=messages, **more)).choices[0].message
 
-    messages: list[Any] = [{"role": "system", "content": shop.INSTRUCTIONS}, {"role": "user", "content": complaint}]
     for tool in desk.TOOLS:
-        message = await ask(tools=[{"type": "function", "function": shop.describe(tool, "parameters")}])
-        messages += shop.chat_turn(desk, tool, message.tool_calls)
-    messages.append({"role": "user", "content": shop.LAST_WORD})
-    return (await ask()).content or ""
+        offered = [{"type": "function", "function": shop.describe(tool, "parameters")}]
+        message = await ask(desk.prompt(tool), tools=offered)
+        desk.use(tool, message.tool_calls)
+    return (await ask(desk.prompt())).content or ""

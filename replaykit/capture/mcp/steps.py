@@ -33,7 +33,7 @@ async def call_tool(params: Json, listed: Json, send: Send) -> Result:
     answers = {_ANSWERS: params[_ANSWERS]} if params.get(_ANSWERS) else {}
     asked = Call("tool", spec.name, dumps((params.get("arguments") or {}) | answers), spec.effect)
     scope = scopes.current()
-    ticket = scope.run.begin(asked, scope) if scope and tools._is_step(spec) else None
+    ticket = scope.run.begin(asked, scope) if scope and tools.is_step(spec) else None
     if ticket is None:
         return await send(params)
 

@@ -13,6 +13,7 @@ import anyio
 from replaykit.capture import hooks
 from replaykit.cassette.interaction import Call
 from replaykit.engine import scope as scopes
+from replaykit.engine.run import Run
 from replaykit.engine.scope import Lane
 
 Transport = AbstractAsyncContextManager[Any]
@@ -97,14 +98,10 @@ def _http(original: Any, url: str, *args: Any, **kwargs: Any) -> tuple[Server, C
     return Server(parts.netloc.rpartition("@")[2] + parts.path), connect
 
 
-def _cleared(run: Any, url: str, headers: list[tuple[str, str]]) -> str:
+def _cleared(run: Run, url: str, headers: list[tuple[str, str]]) -> str:
     """Where a fork may connect. A server's key is bound by the same rule as any other."""
-    from replaykit.engine.run import Ticket
-
     call = Call("http", f"The MCP server at {urlsplit(url).hostname}", method="POST", url=url, headers=headers)
-    ticket = Ticket(run, scopes.Scope(run), call, call)
-    run._send(ticket)
-    return ticket.call.url
+    return run.cleared(call).url
 
 
 class _Unwatched:

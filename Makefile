@@ -1,0 +1,52 @@
+# Each target makes the environment that it needs. Only Python 3.11 or later is assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv pip install --quiet --compile-bytecode
+
+# The tests start hundreds of interpreters, which should not each compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-live lint bench-blame bench-load clean
+
+demo: .venv/.core
+	@PATH="$(CURDIR)/$(BIN):$$PATH" replaykit demo
+	@echo "(First: source $(BIN)/activate)"
+
+test: .venv/.test
+	$(BIN)/pytest -n auto
+
+test-live: .venv/.test
+	$(BIN)/pytest -m live
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-blame: .venv/.core
+	$(BIN)/python -m benchmarks.blame --seeds held-out --count 320
+
+bench-load: .venv/.test
+	$(BIN)/python -m benchmarks.load
+
+clean:
+	rm -rf .venv .venv-* build replaykit-demo*
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.core: pyproject.toml | $(BIN)/uv
+	$(UV) --python $(BIN)/python -e .
+	@touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/uv
+	$(UV) --python $(BIN)/python -e ".[test,lint]"
+	@touch $@
+
+# CrewAI needs older SDKs than the rest. Its tests are skipped until this is made.
+.venv-crewai/.ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-crewai
+	$(UV) --python .venv-crewai/bin/python -e . "crewai==1.15.44"
+	@touch $@
