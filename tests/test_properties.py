@@ -121,7 +121,7 @@ def test_a_cassette_cut_at_any_byte_loads_up_to_the_cut_or_is_refused(actions):
         for size in range(len(data) - 1):
             path.write_bytes(data[:size])
             if size < data.index(b"\n"):
-                with pytest.raises(replaykit.CassetteError, match="empty|cut inside"):
+                with pytest.raises(replaykit.CassetteError, match=r"empty|cut inside"):
                     replaykit.load(path)
                 continue
             cut = replaykit.load(path)

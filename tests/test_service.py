@@ -24,7 +24,7 @@ def test_a_failed_request_is_found_replayed_to_a_breakpoint_and_forked(project):
     refunds = (project.folder / "ledger.jsonl").read_text()
 
     (run,) = project.json("ls", "incidents", "--outcome", "fail", "--tag", f"order={order}", "--since", "1h")["runs"]
-    stopped = project.cli("replay", run["path"], "--break", "get_status", stdin="p messages\nc\n")
+    stopped = project.cli("replay", run["path"], "--break", "get_status", stdin="p desk.complaint\nc\n")
     edit = ("--set", "get_status.result.state=settled", "--samples", 2, "--model-url", f"{simulated.start()}/v1")
     answer = project.json("whatif", run["path"], *edit, "--jobs", 1)
 

@@ -15,7 +15,7 @@ LEDGER = "ledger.jsonl"
 INSTRUCTIONS = "You are a support agent for an online shop. Reply to the customer in one short sentence."
 COMPLAINT = "My order A19 arrived broken. Please refund it."
 
-_NOT_YET = re.compile(r"pending|not (yet|been)|being processed|in progress|processing|on its way|will be|shortly", re.I)
+_NOT_YET = re.compile(r"pending|not (yet|been)|(being|to be|will be) \w+ed|in progress|processing|working on|shortly", re.I)
 _DONE = re.compile(r"complete|settled|refunded|(been|was|is) (\w+ly )?(issued|processed|approved)|successful", re.I)
 
 
@@ -24,7 +24,7 @@ def issue_refund(order: str) -> dict[str, str]:
     """Refund an order."""
     with open(os.environ.get("REFUND_LEDGER", LEDGER), "a") as ledger:
         ledger.write(json.dumps({"refund": order}) + "\n")
-    return {"order": order, "request": "accepted"}
+    return {"refund": "issued"}
 
 
 @replaykit.tool(effect="read")
@@ -46,14 +46,17 @@ class Desk:
 
     def __init__(self, complaint: str) -> None:
         self.state: str | None = None
-        self._notes = [complaint]
+        self.complaint = complaint
+        self._notes: list[str] = []
 
     def prompt(self, tool: Callable[..., object] | None = None) -> str:
-        task = f"Call {tool.__name__} for this order." if tool else "Tell the customer the outcome."
-        return "\n".join([*self._notes, task])
+        if tool:
+            return "\n".join([self.complaint, *self._notes, f"Call {tool.__name__} for this order."])
+        heading = f"Tool results for order {order_in(self.complaint)}:"
+        return "\n".join([heading, *self._notes, "Tell the customer the outcome."])
 
     def use(self, tool: Callable[[str], dict[str, str]], calls: object) -> None:
-        result = tool(order_in(str(calls)) or order_in(self._notes[0]))
+        result = tool(order_in(str(calls)) or order_in(self.complaint))
         self.state = result.get("state", self.state)
         self._notes.append(f"Observation: {tool.__name__} returned {json.dumps(result)}")
 

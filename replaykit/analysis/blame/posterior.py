@@ -18,7 +18,7 @@ LEVELS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 # The priors. The first three are numbers of falls expected over a whole run.
 _LAST_FALLS = 1.2
-_EARLIER_FALLS = 0.35
+_EARLIER_FALLS = 0.5
 _FALLS_BEFORE_A_VERIFIERS = 3.0
 _RESCUE_WEIGHTS = {0.05: 0.3, 0.1: 0.5, 0.95: 1.5, 1.0: 3.0}
 # Beta priors on s, for a step that nearly always says the same, one that is reworded, and a fall.

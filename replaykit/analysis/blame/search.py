@@ -143,7 +143,13 @@ class Search:
 
     def _earliest(self, family: list[Repair], before: int) -> Finding | None:
         trials = self._trials
-        chosen = trials.narrow([repair for repair in family if repair.step.n < before])
+        family = [repair for repair in family if repair.step.n < before]
+        chosen = []
+        if len(family) > 1 and family[0].edits[0].part != "self-check" and trials.helps(family):
+            # These replace a result outright, so the right ones nearly always pass. Settling for a set
+            # that passes now and then would leave a second fault in, and every later test noisy.
+            chosen = Trials(self._evidence, self._confidence, baseline=0.2).narrow(family)
+        chosen = chosen or trials.narrow(family)
         if len(chosen) > 1 and (finding := self._slip_before(chosen)):
             return finding
         if (proof := trials.prove(chosen)) is None:
