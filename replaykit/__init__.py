@@ -11,8 +11,9 @@ from replaykit.errors import CassetteError, Divergence, ReplaykitError, UnsafeRe
 if TYPE_CHECKING:
     from replaykit.analysis.blame import Blame
     from replaykit.analysis.replay import Replay
+    from replaykit.analysis.stress import Stress
     from replaykit.analysis.whatif import WhatIf
-    from replaykit.api import blame, replay, whatif
+    from replaykit.api import blame, replay, stress, whatif
     from replaykit.capture.agents import agent, outcome
     from replaykit.capture.tools import tool
     from replaykit.cassette.model import Cassette, Step
@@ -30,6 +31,7 @@ __all__ = [
     "Replay",
     "ReplaykitError",
     "Step",
+    "Stress",
     "UnsafeReplay",
     "WhatIf",
     "agent",
@@ -39,6 +41,7 @@ __all__ = [
     "outcome",
     "record",
     "replay",
+    "stress",
     "tag",
     "tool",
     "whatif",
@@ -47,8 +50,9 @@ __all__ = [
 _HOMES = {
     "analysis.blame": ["Blame"],
     "analysis.replay": ["Replay"],
+    "analysis.stress": ["Stress"],
     "analysis.whatif": ["WhatIf"],
-    "api": ["blame", "replay", "whatif"],
+    "api": ["blame", "replay", "stress", "whatif"],
     "capture.agents": ["agent", "outcome"],
     "capture.tools": ["tool"],
     "cassette.model": ["Cassette", "Step"],

@@ -2,19 +2,37 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from replaykit import questions
 from replaykit.analysis.blame import Blame
 from replaykit.analysis.checks import Check
 from replaykit.analysis.replay import Replay
+from replaykit.analysis.stress import Stress
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette import values
 from replaykit.cassette.model import Cassette
 from replaykit.engine import edits as editing
+from replaykit.engine.plan import Edit
 from replaykit.session import Session
 
 Source = str | Path | Cassette
+
+
+class Probing(TypedDict, total=False):
+    """The keywords of every function that probes."""
+
+    program: Sequence[str] | None
+    expect: str | None
+    check: str | Check | None
+    stubs: Mapping[str, Any] | None
+    allow: Sequence[str]
+    ignore: Sequence[str]
+    model: str | None
+    model_url: str | None
+    jobs: int | None
+    timeout: float | None
+    max_steps: int | None
 
 
 def replay(
@@ -42,39 +60,16 @@ def whatif(
     from_step: int | str | None = None,
     samples: int | None = None,
     save_to: str | Path | None = None,
-    program: Sequence[str] | None = None,
-    expect: str | None = None,
-    check: str | Check | None = None,
-    stubs: Mapping[str, Any] | None = None,
-    allow: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    model: str | None = None,
-    model_url: str | None = None,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    max_steps: int | None = None,
+    **probing: Unpack[Probing],
 ) -> WhatIf:
     """Fork the run with `edits`, such as `{"5.result.state": "settled"}`, beside an unedited control."""
-    changes = [editing.setting(target, _plain(value)) for target, value in (edits or {}).items()]
+    changes = _edits(edits)
     for step, error in (raises or {}).items():
-        text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
-        changes.append(editing.raising(str(step), text))
-    session = Session(
-        cassette,
-        program,
-        samples=samples,
-        expect=expect,
-        check=check,
-        stubs=_plain(dict(stubs or {})),
-        allow=allow,
-        ignore=ignore,
-        model=model,
-        model_url=model_url,
-        jobs=jobs,
-        timeout=timeout,
-        max_steps=max_steps,
-    )
-    return questions.what_if(session, changes, None if from_step is None else str(from_step), save_to)
+        changes.append(
+            editing.raising(str(step), error if isinstance(error, str) else f"{type(error).__name__}: {error}")
+        )
+    start = None if from_step is None else str(from_step)
+    return questions.what_if(_session(cassette, probing, samples=samples), changes, start, save_to)
 
 
 def blame(
@@ -89,41 +84,33 @@ def blame(
     max_calls: int | None = None,
     max_tokens: int | None = None,
     save_to: str | Path | None = None,
-    program: Sequence[str] | None = None,
-    expect: str | None = None,
-    check: str | Check | None = None,
-    stubs: Mapping[str, Any] | None = None,
-    allow: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    model: str | None = None,
-    model_url: str | None = None,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    max_steps: int | None = None,
+    **probing: Unpack[Probing],
 ) -> Blame:
     """Probe a failed run for the step at which it was lost, and the agent responsible."""
-    session = Session(
-        cassette,
-        program,
-        stronger_model=stronger_model,
-        confidence=confidence,
-        budget=budget,
-        max_calls=max_calls,
-        max_tokens=max_tokens,
-        expect=expect,
-        check=check,
-        stubs=_plain(dict(stubs or {})),
-        allow=allow,
-        ignore=ignore,
-        model=model,
-        model_url=model_url,
-        jobs=jobs,
-        timeout=timeout,
-        max_steps=max_steps,
-    )
-    edits = [editing.setting(target, _plain(value)) for target, value in (candidates or {}).items()]
-    return questions.blame(session, roles or {}, [like] if isinstance(like, str | Path) else like, edits, save_to)
+    limits = {"budget": budget, "max_calls": max_calls, "max_tokens": max_tokens}
+    session = _session(cassette, probing, stronger_model=stronger_model, confidence=confidence, **limits)
+    passing = [like] if isinstance(like, Source) else like
+    return questions.blame(session, roles or {}, passing, _edits(candidates), save_to)
 
 
-def _plain(value: Any) -> Any:
-    return values.encode(value)[0]
+def stress(
+    cassette: Source,
+    *,
+    faults: Sequence[str] | None = None,
+    samples: int | None = None,
+    budget: int | None = None,
+    **probing: Unpack[Probing],
+) -> Stress:
+    """Inject `faults`, by default every kind, into a run that passed. With none, measure its consistency."""
+    return questions.stress(_session(cassette, probing, samples=samples, budget=budget), faults)
+
+
+def _session(cassette: Source, probing: Probing, **own: Any) -> Session:
+    if unknown := set(probing) - set(Probing.__annotations__):
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    options: dict[str, Any] = {**probing, **own, "stubs": values.encode(dict(probing.get("stubs") or {}))[0]}
+    return Session(cassette, options.pop("program", None), **options)
+
+
+def _edits(settings: Mapping[str, Any] | None) -> list[Edit]:
+    return [editing.setting(target, values.encode(value)[0]) for target, value in (settings or {}).items()]

@@ -124,3 +124,14 @@ def reader(frame: FrameType | None) -> str | None:
             return None
         frame = frame.f_back
     return None
+
+
+def is_debugging() -> bool:
+    """Whether any thread is at a debugger's prompt."""
+    for frame in sys._current_frames().values():
+        outer: FrameType | None = frame
+        while outer and not str(outer.f_globals.get("__name__")).startswith(("bdb", "pdb", "_pydevd")):
+            outer = outer.f_back
+        if outer:
+            return True
+    return False

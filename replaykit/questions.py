@@ -13,6 +13,9 @@ from replaykit.analysis.blame.journal import Journal
 from replaykit.analysis.blame.repairs import Repairs
 from replaykit.analysis.probes import Probe
 from replaykit.analysis.roles import Roles
+from replaykit.analysis.stress import Stress
+from replaykit.analysis.stress.faults import KINDS, faults_of
+from replaykit.analysis.stress.injection import Injector
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette.model import Cassette
 from replaykit.cassette.reader import load
@@ -23,6 +26,7 @@ from replaykit.session import Session
 SAMPLES = 20
 BUDGET = 300
 CONFIDENCE = 0.95
+STRESS_BUDGET = 500
 
 
 def what_if(
@@ -82,6 +86,18 @@ def blame(
     if not (search.is_unfinished or save_to):
         journal.discard()
     return answer
+
+
+def stress(
+    session: Session, kinds: Sequence[str] | None, progress: Callable[[Stress, int], None] = lambda so_far, budget: None
+) -> Stress:
+    if unknown := set(kinds or ()) - set(KINDS):
+        raise ReplaykitError(f"{min(unknown)!r} is not a fault. Use none, or any of: {', '.join(KINDS)}.")
+    faults = [fault for fault in faults_of(session.cassette, session.plan) if kinds is None or fault.kind in kinds]
+    budget = session.options.get("budget", STRESS_BUDGET)
+    with session.prober(budget) as prober:
+        injector = Injector(prober, budget, lambda so_far: progress(so_far, budget))
+        return injector.run(faults, session.options.get("samples", SAMPLES))
 
 
 def _journal_path(session: Session, save_to: str | Path | None) -> Path | None:

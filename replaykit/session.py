@@ -50,6 +50,7 @@ class Session:
             stubs=settings.get("stubs", {}) | dict(options.get("stubs") or {}),
             effects=settings.get("effects", {}),
             ignore=[*settings.get("ignore", ()), *_words(options.get("ignore"))],
+            once=bool(options.get("once")),
             vouched=command,
         )
         Ignored(self.plan.ignore)

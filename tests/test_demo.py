@@ -90,3 +90,9 @@ def test_the_notebook_runs(monkeypatch):
             exec("".join(cell["source"]), names)
 
     assert (names["answer"].verdict, names["answer"].model_calls) == ("yes", 0)
+
+
+def test_a_cassette_of_format_one_replays(project):
+    shutil.copytree(ROOT / "tests/fixtures", project.folder, dirs_exist_ok=True)
+
+    assert project.cli("replay", "format-1.jsonl").stdout == "too slow\n"

@@ -112,6 +112,7 @@ def replay(
 
 @_command("whatif run.jsonl --set 5.result.state=settled")
 def whatif(
+    context: typer.Context,
     file: o.File,
     command: o.Command = None,
     settings: Annotated[
@@ -124,6 +125,7 @@ def whatif(
         list[str] | None, o.many("--self-check", "STEP", "Ask the model to check its work at this step.")
     ] = None,
     reread: Annotated[list[str] | None, o.many("--reread", "STEP", "Run this read again, in today's world.")] = None,
+    once: Annotated[bool, Option("--once", help="Edit only the first call, not repeats of it.")] = False,
     start: Annotated[str | None, Option("--from", metavar="STEP", help="Go live from this step.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Probes in each arm.  [default: 20]")] = None,
     output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Save the forks here.")] = None,
@@ -143,26 +145,11 @@ def whatif(
     from replaykit import questions
     from replaykit.cli.reports import answers
     from replaykit.engine import edits as editing
-    from replaykit.session import Session
 
     edits = o.edits(settings)
     edits += [editing.raising(*pair) for pair in o.pairs("--raise", "STEP=ERROR", raises).items()]
     edits += [*map(editing.self_checking, self_check or ()), *map(editing.rereading, reread or ())]
-    session = Session(
-        file,
-        command,
-        samples=samples,
-        expect=expect,
-        check=check,
-        stubs=o.stubs(stub),
-        allow=allow,
-        ignore=ignore,
-        model=model,
-        model_url=model_url,
-        jobs=jobs,
-        timeout=timeout,
-        max_steps=max_steps,
-    )
+    session = o.session(context)
     with terminal.progress() as advance:
         answer = questions.what_if(session, edits, start, output, lambda *so_far: advance(*answers.so_far(*so_far)))
     if as_json:
@@ -174,6 +161,7 @@ def whatif(
 
 @_command("blame run.jsonl --role auditor=verifier")
 def blame(
+    context: typer.Context,
     file: o.File,
     command: o.Command = None,
     role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
@@ -200,28 +188,9 @@ def blame(
     """Find the step at which a failed run was lost, and the agent responsible."""
     from replaykit import questions
     from replaykit.cli.reports import post_mortem
-    from replaykit.session import Session
 
     roles, candidates = o.pairs("--role", "AGENT=ROLE", role), o.edits(tries)
-    session = Session(
-        file,
-        command,
-        stronger_model=stronger_model,
-        confidence=confidence,
-        budget=budget,
-        max_calls=max_calls,
-        max_tokens=max_tokens,
-        expect=expect,
-        check=check,
-        stubs=o.stubs(stub),
-        allow=allow,
-        ignore=ignore,
-        model=model,
-        model_url=model_url,
-        jobs=jobs,
-        timeout=timeout,
-        max_steps=max_steps,
-    )
+    session = o.session(context)
     with terminal.progress() as advance:
         answer = questions.blame(
             session, roles, like or [], candidates, output, lambda *so_far: advance(*post_mortem.so_far(*so_far))
@@ -229,9 +198,46 @@ def blame(
     if as_json:
         terminal.print_json(answer.to_json())
     else:
-        shared = {"expect": expect, "check": check, "stub": stub, "ignore": ignore, "model": model}
-        post_mortem.show(answer, session.cassette, o.spelled(shared | {"model-url": model_url}, command))
+        post_mortem.show(answer, session.cassette, o.shared(context))
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
+
+
+@_command("stress passed.jsonl --fault timeout --fault empty")
+def stress(
+    context: typer.Context,
+    file: o.File,
+    command: o.Command = None,
+    fault: Annotated[
+        list[str] | None,
+        o.many("--fault", "KIND", "timeout, 429, 5xx, empty, stale, malformed, enum, lost, or none. By default all."),
+    ] = None,
+    samples: Annotated[int | None, Option(metavar="N", help="Probes with no fault.  [default: 20]")] = None,
+    budget: Annotated[int | None, Option(metavar="PROBES", help="Probes at most.  [default: 500]")] = None,
+    expect: o.Expect = None,
+    check: o.Check = None,
+    stub: o.Stub = None,
+    allow: o.Allow = None,
+    ignore: o.Ignore = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    jobs: o.Jobs = None,
+    timeout: o.Timeout = None,
+    max_steps: o.MaxSteps = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Inject faults into a run that passed, and see which it does not survive."""
+    from replaykit import questions
+    from replaykit.cli.reports import resilience
+
+    kinds = [kind for kind in fault if kind != "none"] if fault else None
+    session = o.session(context)
+    with terminal.progress() as advance:
+        answer = questions.stress(session, kinds, lambda *so_far: advance(*resilience.so_far(*so_far)))
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        resilience.show(answer, file, o.shared(context))
+    raise typer.Exit(0 if answer.consistency.finished else INCONCLUSIVE)
 
 
 @_command("diff failed.jsonl passed.jsonl")

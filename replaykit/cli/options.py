@@ -1,11 +1,14 @@
 """The arguments and options that commands share, and how their values are read."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from replaykit.errors import ReplaykitError
+
+if TYPE_CHECKING:
+    from replaykit.session import Session
 
 
 def many(flag: str, value: str, text: str) -> Any:
@@ -52,8 +55,13 @@ def value(text: str) -> tuple[Any, str]:
     return text if isinstance(parsed, float) and parsed - parsed != 0 else parsed, text.strip()
 
 
-def stubs(given: list[str] | None) -> dict[str, Any]:
-    return {name: value(text)[0] for name, text in pairs("--stub", "TOOL=VALUE", given).items()}
+def session(context: Context) -> "Session":
+    """From a probing command's arguments, which are named as the session's options are."""
+    from replaykit.session import Session
+
+    given = dict(context.params)
+    stubs = {name: value(text)[0] for name, text in pairs("--stub", "TOOL=VALUE", given["stub"]).items()}
+    return Session(given.pop("file"), given.pop("command"), stubs=stubs, **given)
 
 
 def edits(settings: list[str] | None) -> list[Any]:
@@ -62,11 +70,14 @@ def edits(settings: list[str] | None) -> list[Any]:
     return [edits.setting(target, *value(text)) for target, text in map(edits.split, settings or ())]
 
 
-def spelled(options: dict[str, Any], command: list[str] | None) -> list[str]:
-    """Options as they were typed, for a command that is suggested next."""
-    values = ((name, [given] if isinstance(given, str) else given or ()) for name, given in options.items())
-    words = [word for name, given in values for text in given for word in (f"--{name}", text)]
-    return [*words, "--", *command] if command else words
+def shared(context: Context) -> list[str]:
+    """The arguments that a suggested `whatif` needs, to run and judge the program as this command did."""
+    words = []
+    for name in ("expect", "check", "stub", "ignore", "model", "model_url"):
+        given = context.params[name]
+        for text in [given] if isinstance(given, str) else given or ():
+            words += [f"--{name.replace('_', '-')}", text]
+    return [*words, "--", *command] if (command := context.params["command"]) else words
 
 
 def _read(path: str) -> str:

@@ -23,6 +23,8 @@ class Plan:
     fork_at: int | None = None
     """Steps numbered below this are kept, and the rest is drawn afresh. None keeps all: a replay."""
     edits: list[Edit] = field(default_factory=list)
+    once: bool = False
+    """Whether an edit applies only to the first call that it selects."""
     sample: int = 0
     model: str | None = None
     model_url: str | None = None

@@ -6,7 +6,6 @@ tool, or allowed by name. `docs/architecture.md` has the table that `_after_fork
 
 import copy
 import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -19,13 +18,14 @@ from replaykit.cassette.model import Cassette, Step
 from replaykit.cassette.writer import Writer
 from replaykit.engine import edits
 from replaykit.engine.divergence import Explainer, Stop
+from replaykit.engine.editor import Editor
 from replaykit.engine.matching import Ignored, Matcher
 from replaykit.engine.ordering import STALL_SECONDS, Order, Stalled
 from replaykit.engine.outgoing import Outgoing
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import Halt, Number, Run, Stub, Ticket, captured_tools
 from replaykit.engine.scope import Lane, Scope
-from replaykit.engine.selectors import Positions, Selector
+from replaykit.engine.selectors import Selector
 from replaykit.engine.trouble import Trouble
 from replaykit.engine.world import World
 from replaykit.providers import APIS, Json
@@ -58,9 +58,7 @@ class Rerun(Run):
         self._world = World(cassette, self._forks)
         self._outgoing = Outgoing(plan, cassette, local, writer.redactor)
         self._trouble = Trouble(cassette, self._outgoing.keyless)
-        self._positions = Positions()
-        self._targets = [Selector(edit.step, cassette) for edit in plan.edits]
-        self._applied: set[int] = set()
+        self._editor = Editor(plan, cassette, self.halt)
         self._breaks = {step for text in plan.breaks for step in Selector(text, cassette).steps}
 
     def halt(self, stop: Stop) -> Halt:
@@ -94,9 +92,7 @@ class Rerun(Run):
             raise self.halt(Stop("model", why, ticket.n))
         if ticket.kept and twin and twin.outcome and call.effect == "local" and not self._has_forked:
             outcome = self._check_local(twin, twin.outcome, outcome)
-        for index in ticket.edits:
-            outcome = self._apply(index, lambda edit, old=outcome: edits.edit_outcome(edit, call, old))
-        outcome = super().settle(ticket, outcome)
+        outcome = super().settle(ticket, self._editor.edit_outcome(ticket, outcome))
         if call.api:
             self._check_tools(ticket, outcome)
         return outcome
@@ -107,7 +103,7 @@ class Rerun(Run):
             try:
                 yield from self._unless_stopped(self._order.pauses(twin, 0 if blocks_loop else STALL_SECONDS))
             except Stalled as stall:
-                if _is_debugging():
+                if origins.is_debugging():
                     yield from self.pauses(ticket, blocks_loop)
                 # A sync call holds up its event loop, and with it the task that it is waiting for.
                 elif not (blocks_loop or self._has_forked):
@@ -172,7 +168,7 @@ class Rerun(Run):
         if scope.live:
             return self._inside_live(ticket, stub)
         # A model is asked afresh whatever it was asked before, unless its step is kept or edited.
-        is_free = call.api and self._has_forked and len(self._applied) == len(self._targets) and not self._left_over()
+        is_free = call.api and self._has_forked and self._editor.is_done and not self._left_over()
         ticket.twin = twin = None if is_free else self._matcher.claim(call, scope.lane.name)
         if twin and self._is_kept(twin):
             ticket.n, ticket.kept = twin.n, True
@@ -189,7 +185,7 @@ class Rerun(Run):
             if twin is None and call.effect == "read":
                 ticket.twin = next(self._matcher.claimed(call), None)
         self._take_edits(ticket)
-        if any(edits.replaces_outcome(self.plan.edits[i]) for i in ticket.edits) and call.effect != "local":
+        if self._is_replaced(ticket) and call.effect != "local":
             self._serve(ticket, (ticket.twin and ticket.twin.outcome) or Outcome())
         elif ticket.call.effect in ENTERED:
             self._matcher.entered.add(twin.n if twin else 0)
@@ -240,7 +236,7 @@ class Rerun(Run):
 
     def _serve(self, ticket: Ticket, outcome: Outcome, source: Any = "recorded") -> None:
         ticket.source = source
-        if outcome.lost and not any(edits.replaces_outcome(self.plan.edits[i]) for i in ticket.edits):
+        if outcome.lost and not self._is_replaced(ticket):
             raise self.cannot_replay(ticket, outcome.lost)
         ticket.outcome = outcome
 
@@ -260,7 +256,7 @@ class Rerun(Run):
             kept = step in self._matcher.unclaimed and self._is_kept(step)
             copies[step.n] = Ticket(self, scope, step.asked, step.call, step.n * kept, source="recorded")
             self._matcher.take(step)
-            self._positions.next(step.name, step.agent)
+            self._editor.positions.next(step.name, step.agent)
             self._order.mark(step, False)
             self._order.mark(step, True)
             super()._start(copies[step.n], step.at)
@@ -270,26 +266,15 @@ class Rerun(Run):
                 super().close(child, step.outcome)
 
     def _take_edits(self, ticket: Ticket) -> None:
-        position = self._positions.next(ticket.asked.name, ticket.scope.agent)
-        chosen = [i for i, target in enumerate(self._targets) if target.selects(ticket.asked, ticket.twin, position)]
-        ticket.edits = [index for index in chosen if not edits.is_of_request(self.plan.edits[index])]
-        for index in chosen:
-            if index not in ticket.edits:
-                ticket.call = self._apply(index, lambda edit: edits.edit_call(edit, ticket.call))
-        if not ticket.kept and ticket.call.request != ticket.asked.request and not ticket.call.api:
+        self._editor.edit_call(ticket)
+        self._has_forked |= bool(ticket.edits)
+        if not ticket.kept and not ticket.call.api and ticket.call.request != ticket.asked.request:
             ticket.twin = self._matcher.claim(ticket.call, ticket.scope.lane.name)
-        if ticket.call.effect == "read" and any(self.plan.edits[index].part == "reread" for index in chosen):
+        if ticket.call.effect == "read" and any(edit.part == "reread" for edit in self._editor.of(ticket)):
             ticket.twin = None
 
-    def _apply(self, index: int, change: Callable[..., Any]) -> Any:
-        edit = self.plan.edits[index]
-        try:
-            changed = change(edit)
-        except edits.BadEdit as error:
-            raise self.halt(Stop("edit", f"The edit {edits.spell(edit)} does not apply: {error}.")) from None
-        self._applied.add(index)
-        self._has_forked = True
-        return changed
+    def _is_replaced(self, ticket: Ticket) -> bool:
+        return any(map(edits.replaces_outcome, self._editor.of(ticket)))
 
     def _check_local(self, twin: Step, recorded: Outcome, outcome: Outcome) -> Outcome:
         if recorded.edited:
@@ -366,19 +351,9 @@ class Rerun(Run):
             self.stop = self._explain.left_over(left, error)
         if self.stop is None and self._trouble.unresolved:
             self.stop = Stop("model", self._trouble.unresolved)
-        words: dict[str, Any] = {"applied": sorted(self._applied)}
+        words: dict[str, Any] = {"applied": sorted(self._editor.applied)}
         return words | ({"stop": asdict(self.stop), "outcome": None, "error": None} if self.stop else {})
 
 
 def _where(scope: Scope) -> str | None:
     return origins.location(frame) if (frame := origins.user_frame()) else scope.lane.at
-
-
-def _is_debugging() -> bool:
-    for frame in sys._current_frames().values():
-        outer: Any = frame
-        while outer and not str(outer.f_globals.get("__name__")).startswith(("bdb", "pdb", "_pydevd")):
-            outer = outer.f_back
-        if outer:
-            return True
-    return False

@@ -214,7 +214,8 @@ class Search:
             for repair in sorted([*given, *others], key=lambda repair: -repair.step.n):
                 if self._trials.prove([repair]):
                     return repair.step.n, True
-                news = [n for n in news if n != repair.step.n]
+                if self._evidence.arm(self._trials.start_of([repair]), repair.edits).failed:
+                    news = [n for n in news if n != repair.step.n]
         return max(news, default=None), False
 
     def _found(self, proof: Proof, trials: Trials) -> Finding:

@@ -81,7 +81,7 @@ class Trials:
             if proof.confidence >= self._confidence:
                 return proof
             lead = edited.passed / max(edited.total, 1) - control.passed / max(control.total, 1)
-            if edited.total >= _MOST_PROBES or (min(edited.total, control.total) >= 6 and lead < 0.2):
+            if edited.total >= _MOST_PROBES or (min(edited.total, control.total) >= 6 and lead < 0.2 and edited.failed):
                 return None
             arms = [(start, edits), (start, [])][:: 1 if edited.total <= control.total else -1]
             self._evidence.probe((arms * 2)[: self._evidence.jobs])

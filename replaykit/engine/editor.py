@@ -1,0 +1,55 @@
+"""Hand each call of a fork the edits that are meant for it, and remember which took effect."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from replaykit.cassette.interaction import Outcome
+from replaykit.cassette.model import Cassette
+from replaykit.engine import edits
+from replaykit.engine.divergence import Stop
+from replaykit.engine.plan import Edit, Plan
+from replaykit.engine.run import Halt, Ticket
+from replaykit.engine.selectors import Positions, Selector
+
+
+class Editor:
+    def __init__(self, plan: Plan, cassette: Cassette, halt: Callable[[Stop], Halt]) -> None:
+        self.applied: set[int] = set()
+        self.positions = Positions()
+        self._plan = plan
+        self._halt = halt
+        self._targets = [Selector(edit.step, cassette) for edit in plan.edits]
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.applied) == len(self._targets)
+
+    def edit_call(self, ticket: Ticket) -> None:
+        """Choose the ticket's edits, and make those of its request."""
+        position = self.positions.next(ticket.asked.name, ticket.scope.agent)
+        for index, (edit, target) in enumerate(zip(self._plan.edits, self._targets, strict=True)):
+            is_spent = self._plan.once and index in self.applied
+            if not is_spent and target.selects(ticket.asked, ticket.twin, position):
+                ticket.edits.append(index)
+                if edits.is_of_request(edit):
+                    with self._applying(index):
+                        ticket.call = edits.edit_call(edit, ticket.call)
+
+    def edit_outcome(self, ticket: Ticket, outcome: Outcome) -> Outcome:
+        for index in ticket.edits:
+            if not edits.is_of_request(edit := self._plan.edits[index]):
+                with self._applying(index):
+                    outcome = edits.edit_outcome(edit, ticket.call, outcome)
+        return outcome
+
+    def of(self, ticket: Ticket) -> list[Edit]:
+        return [self._plan.edits[index] for index in ticket.edits]
+
+    @contextmanager
+    def _applying(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except edits.BadEdit as error:
+            message = f"The edit {edits.spell(self._plan.edits[index])} does not apply: {error}."
+            raise self._halt(Stop("edit", message)) from None
+        self.applied.add(index)
