@@ -46,7 +46,7 @@ class Probe:
     @property
     def draws(self) -> list[Step]:
         """The model calls that were paid for."""
-        return [step for step in self.steps_from("live") if step.kind == "model"]
+        return [step for step in self._steps_from("live") if step.kind == "model"]
 
     @property
     def tokens(self) -> int:
@@ -59,7 +59,10 @@ class Probe:
             return []
         return [Listed(stop.name, stop.actual, f"--allow {shlex.quote(stop.name)}")]
 
-    def steps_from(self, source: str) -> list[Step]:
+    def listed(self, source: str) -> list[Listed]:
+        return [Listed(step.name, step.request) for step in self._steps_from(source)]
+
+    def _steps_from(self, source: str) -> list[Step]:
         steps = self.cassette.steps if self.cassette else []
         fork_at = self.plan.fork_at or len(steps) + 1
         return [s for s in steps if (s.end.source == source if s.end else source == "live" and s.n >= fork_at)]

@@ -125,8 +125,8 @@ class _Tally:
         answer.model_calls += len(probe.draws)
         answer.tokens += probe.tokens
         answer.held = distinct(answer.held + probe.held)
-        answer.stubbed = distinct(answer.stubbed + [Listed(s.name, s.request) for s in probe.steps_from("stub")])
-        answer.today = distinct(answer.today + [Listed(s.name, s.request) for s in probe.steps_from("today")])
+        answer.stubbed = distinct(answer.stubbed + probe.listed("stub"))
+        answer.today = distinct(answer.today + probe.listed("today"))
         if stop and stop.kind in ("divergence", "unsafe", "edit") and arm == "edited":
             # With no draw to make one probe differ from the next, the others would meet the same end.
             if not probe.draws:

@@ -30,7 +30,7 @@ def install(is_machines_own: Callable[[str], object]) -> None:
 def earlier_reads(run: Run) -> dict[str, str | None]:
     """What the user's settings classes found, had they been made before the run, as they mostly are."""
     module = sys.modules.get("pydantic_settings")
-    classes = list(getattr(module, "BaseSettings", bool).__subclasses__())
+    classes: list[Any] = module.BaseSettings.__subclasses__() if module and hasattr(module, "BaseSettings") else []
     for cls in classes:
         classes += cls.__subclasses__()
     found = (_found_by(cls) for cls in classes if origins.of_module(cls.__module__) == "user")

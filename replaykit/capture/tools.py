@@ -182,7 +182,7 @@ def is_step(spec: Tool) -> bool:
     scope = scopes.current()
     if scope is None or scope.silent:
         return False
-    outer = scope.parent and scope.parent.call
+    outer = scope.parent.call if scope.parent else None
     if outer is None or outer.effect == "agent":
         return True
     # A framework's adapter and the decorator may both see one call.

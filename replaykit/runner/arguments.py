@@ -81,7 +81,7 @@ def _stand_in(path: str, cls: str, refusal: Refusal) -> object:
             raise AttributeError(name)
         use()
 
-    methods = {f"__{name}__": use for name in (*_USES, "exit", "aexit")}
-    methods |= {"__getattr__": attribute, "__bool__": lambda _: True}  # type: ignore[dict-item]
+    methods: dict[str, Any] = {f"__{name}__": use for name in (*_USES, "exit", "aexit")}
+    methods |= {"__getattr__": attribute, "__bool__": lambda _: True}
     # Named like the original, so that a tool that is handed it makes the recorded request.
     return type(cls.partition(":")[2], (), methods | {"__module__": __name__})()

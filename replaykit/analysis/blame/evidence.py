@@ -58,6 +58,7 @@ class Evidence:
         self.end = forks.end_of(cassette)
         self.spent = Spend()
         self.held: list[Listed] = []
+        self.today: list[Listed] = []
         self.reasons: Counter[str] = Counter()
         self.observations = journal.read()[: max(0, budget.probes - 1)]
         self.resumed = len(self.observations)
@@ -144,6 +145,7 @@ class Evidence:
         for spend in (self.spent, self._total):
             spend.add(len(probe.draws), probe.tokens)
         self.held = distinct(self.held + probe.held)
+        self.today = distinct(self.today + probe.listed("today"))
         if probe.reason:
             self.reasons[probe.reason] += 1
         is_fruitless = probe.passed is None and (probe.stop is None or probe.stop.kind == "model")

@@ -42,6 +42,8 @@ class Blame:
     reason: str | None = None
     """For "inconclusive": why, and what would settle it."""
     held: list[Listed] = field(default_factory=list)
+    today: list[Listed] = field(default_factory=list)
+    """Reads that some probe made in today's world, not the incident's."""
     probes: int = 0
     model_calls: int = 0
     tokens: int = 0
@@ -55,4 +57,5 @@ class Blame:
             and vars(rescue) | {"edited": rescue.edited.to_json(), "control": rescue.control.to_json()},
             "chances": [{"step": n} | arm.to_json() for n, arm in self.chances.items()],
             "held": [vars(call) for call in self.held],
+            "today": [{"name": call.name, "request": call.request} for call in self.today],
         }

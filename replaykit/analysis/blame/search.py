@@ -21,7 +21,7 @@ from replaykit.text import one_line
 _SCOUTS = 4
 _ORIGIN_PROBES = 30
 _FREE_CONTROLS = 24
-_RARE_RESCUE = 0.25
+_RARE_RESCUE = 0.2
 """Before a tool is blamed, enough draws must fail to show that no later step saves it this often."""
 _LUCKY = 0.65
 """A step that saves the run no more often than this may only be lucky, with the fault before it."""
@@ -53,7 +53,7 @@ class Search:
             answer = Blame("inconclusive", reason=self._explain(str(why)))
         arms = {step.n: evidence.arm(step.n) for step in evidence.steps} | {evidence.end: evidence.arm(evidence.end)}
         answer.chances = {n: arm for n, arm in arms.items() if arm.total}
-        answer.held, answer.resumed = evidence.held, evidence.resumed
+        answer.held, answer.today, answer.resumed = evidence.held, evidence.today, evidence.resumed
         answer.probes, answer.model_calls, answer.tokens = vars(evidence.spent).values()
         return answer
 

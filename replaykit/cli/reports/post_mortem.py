@@ -42,6 +42,7 @@ def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
         console.print(printable(f"\nSee it again:\n  {command}"))
     console.print()
     listed(console, "Held, not run", blame.held)
+    listed(console, "Read from today's world, not the incident's", blame.today)
     spent = [plural(blame.probes, "probe"), plural(blame.model_calls, "model call"), plural(blame.tokens, "token")]
     resumed = f", and {plural(blame.resumed, 'probe')} from an unfinished search" * bool(blame.resumed)
     console.print(Text(f"{', '.join(spent)}{resumed}.", "dim"))
