@@ -173,3 +173,43 @@ def test_calls_inside_a_tool_are_its_children(project, model):
     project.write("pyproject.toml", '[tool.replaykit]\neffects = { consult = "local" }')
     answer = project.json("whatif", "run.jsonl", "--set", "3.text=No.", "--samples", "1")
     assert answer["outputs"] == {"edited": "No.\n", "control": "Yes.\n"}
+
+
+def test_an_async_tool_under_a_plain_decorator_replays(project):
+    recorded = project.record("""
+        def logged(function):
+            return lambda *args: function(*args)
+
+        @replaykit.tool(name="notify")
+        @logged
+        async def notify(who):
+            ran(who)
+            return f"told {who}"
+
+        print(asyncio.run(notify("desk")))
+    """)
+
+    assert project.cli("replay", "run.jsonl").stdout == recorded.stdout == "told desk\n"
+    assert project.effects == ["desk"]
+
+
+def test_an_agent_that_is_a_generator_owns_its_own_steps_only(project):
+    project.record("""
+        look = replaykit.tool(lambda: 1, name="look")
+
+        @replaykit.agent("plain")
+        def plain():
+            yield look()
+
+        @replaykit.agent("streaming")
+        async def streaming():
+            yield look()
+
+        async def main():
+            [look() for _ in plain()]
+            [look() async for _ in streaming()]
+
+        asyncio.run(main())
+    """)
+
+    assert [step.agent for step in project.load().steps[1:]] == ["plain", "main", "streaming", "main"]

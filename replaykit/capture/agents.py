@@ -1,8 +1,9 @@
 """What a program can tell its run: who is acting, and how it went."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -58,7 +59,34 @@ class agent:
             with self:
                 return await function(*args, **kwargs)
 
-        return functools.wraps(function)(async_agent if is_async(function) else sync_agent)  # type: ignore[return-value]
+        # A generator's consumer runs between its items, and is not this agent.
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with closing(function(*args, **kwargs)) as inner:
+                sent = None
+                while True:
+                    try:
+                        with self:
+                            item = inner.send(sent)
+                    except StopIteration as end:
+                        return end.value
+                    sent = yield item
+
+        async def async_generator(*args: Any, **kwargs: Any) -> Any:
+            async with aclosing(function(*args, **kwargs)) as inner:
+                sent = None
+                while True:
+                    try:
+                        with self:
+                            item = await inner.asend(sent)
+                    except StopAsyncIteration:
+                        return
+                    sent = yield item
+
+        kinds = [(inspect.isgeneratorfunction, generator), (inspect.isasyncgenfunction, async_generator)]
+        wrapper = next(
+            (wrap for fits, wrap in kinds if fits(function)), async_agent if is_async(function) else sync_agent
+        )
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
 
 
 def acting(name: str | None) -> AbstractContextManager[None]:

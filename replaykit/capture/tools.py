@@ -102,8 +102,10 @@ def call(spec: Tool, arguments: Arguments, body: Callable[[Arguments], Any]) -> 
     if (step := _Step.begin(spec, arguments)) is None:
         return body(arguments)
     if step.must_run:
-        with step.running():
+        with step.running(may_return_coroutine=True):
             step.value = body(step.arguments())
+    if step.is_awaited:  # A plain function that returns a coroutine, as a decorator over an async tool does.
+        return _finish(step, lambda: step.value)
     with step.ending():
         wait(step.ticket)
     return step.deliver()
@@ -112,9 +114,13 @@ def call(spec: Tool, arguments: Arguments, body: Callable[[Arguments], Any]) -> 
 async def acall(spec: Tool, arguments: Arguments, body: Callable[[Arguments], Awaitable[Any]]) -> Any:
     if (step := _Step.begin(spec, arguments)) is None:
         return await body(arguments)
+    return await _finish(step, lambda: body(step.arguments()))
+
+
+async def _finish(step: "_Step", make: Callable[[], Awaitable[Any]]) -> Any:
     if step.must_run:
         with step.running():
-            step.value = await body(step.arguments())
+            step.value = await make()
     with step.ending():
         await await_turn(step.ticket)
     return step.deliver()
@@ -194,6 +200,8 @@ class _Step:
         self.ticket = ticket
         self.must_run = ticket.outcome is None
         self.value: Any = None
+        twin = ticket.twin and not self.must_run and ticket.twin.outcome
+        self.is_awaited = isinstance(twin, Outcome) and twin.awaited
         self._error: BaseException | None = None
         self._outcome = ticket.outcome or Outcome(ended="cancelled")
         self._arguments = arguments
@@ -227,7 +235,7 @@ class _Step:
         }
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, may_return_coroutine: bool = False) -> Iterator[None]:
         try:
             with self.ticket.inside():
                 yield
@@ -235,7 +243,10 @@ class _Step:
             raise
         except BaseException as error:
             self._error = error
-        self._outcome = self.ticket.run.settle(self.ticket, outcome_of(self.value, self._error))
+        if may_return_coroutine and inspect.iscoroutine(self.value):
+            self.is_awaited = True
+        else:
+            self._outcome = self.ticket.run.settle(self.ticket, outcome_of(self.value, self._error))
 
     @contextmanager
     def ending(self) -> Iterator[None]:
@@ -243,9 +254,9 @@ class _Step:
             yield
         except BaseException as error:
             if is_cancellation(error):
-                self.ticket.run.close(self.ticket, Outcome(ended="cancelled"))
+                self.ticket.run.close(self.ticket, Outcome(ended="cancelled", awaited=self.is_awaited))
             raise
-        self.ticket.run.close(self.ticket, self._outcome)
+        self.ticket.run.close(self.ticket, replace(self._outcome, awaited=self.is_awaited))
 
     def deliver(self) -> Any:
         outcome = self._outcome

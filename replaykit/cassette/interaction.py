@@ -54,6 +54,8 @@ class Outcome:
     lost: str | None = None
     """Why this outcome could not be stored."""
     edited: bool = False
+    awaited: bool = False
+    """Whether a plain function gave it by way of a coroutine."""
 
     @cached_property
     def body(self) -> str:

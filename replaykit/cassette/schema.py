@@ -92,6 +92,7 @@ class End(Record):
     ended: Literal["closed", "cancelled"] | None = None
     lost: str | None = None
     edited: bool = False
+    awaited: bool = False
     hooked: list[str] = []
     """Of the tools that this reply calls, those that were being captured."""
 

@@ -82,7 +82,7 @@ class Writer:
     def end(self, n: int, outcome: Outcome, **fields: Any) -> None:
         def line() -> Line:
             line: Line = {"t": "end", "n": n, "status": outcome.status, "ended": outcome.ended}
-            line |= {"edited": outcome.edited, "lost": outcome.lost} | fields
+            line |= {"edited": outcome.edited, "awaited": outcome.awaited, "lost": outcome.lost} | fields
             stored = {"headers": self.redactor.headers(outcome.headers)}
             stored |= self.redactor.value({key: getattr(outcome, key) for key in ("value", "types", "error")})
             if outcome.chunks:

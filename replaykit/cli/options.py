@@ -17,7 +17,7 @@ def many(flag: str, value: str, text: str) -> Any:
 
 File = Annotated[str, Argument(metavar="FILE", help="A cassette.")]
 Command = Annotated[
-    list[str] | None, Argument(metavar="[-- python agent.py ARGS]", help="The program, if not the recorded one.")
+    list[str] | None, Argument(metavar="-- python agent.py ARGS", help="The program, if not the recorded one.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Allow = Annotated[list[str] | None, many("--allow", "TOOL", "Run this held or uncaptured tool for real.")]
