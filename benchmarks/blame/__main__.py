@@ -15,6 +15,9 @@ def main() -> None:
     parser.add_argument("--seeds", choices=("dev", "held-out"), default="dev")
     parser.add_argument("--count", type=int, default=320)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS), help="with none, only report")
+    parser.add_argument(
+        "--sweep-count", type=int, help="sweep only the first so many failures: it is by far the slowest"
+    )
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--results", type=Path, default=Path("build/blame"), help="kept, so that a run resumes")
     options = parser.parse_args()
@@ -25,8 +28,9 @@ def main() -> None:
     with ProcessPoolExecutor(options.workers) as pool:
         folders = list(pool.map(partial(trials.failure, results, options.seeds), range(options.count)))
         for method in options.methods:
-            answers = pool.map(partial(trials.attempt, method=method), folders)
-            for folder, answer in zip(folders, answers, strict=True):
+            chosen = folders[: options.sweep_count] if method == "sweep" else folders
+            answers = pool.map(partial(trials.attempt, method=method), chosen)
+            for folder, answer in zip(chosen, answers, strict=True):
                 print(f"{folder.name} {method}: step {answer.decisive_step}, {answer.probes} probes", file=sys.stderr)
     print(tables.report(folders))
 
