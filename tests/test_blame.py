@@ -124,13 +124,12 @@ def test_a_passing_run_repairs_a_mistake_that_is_made_every_time(incident, model
 # Steps: 2 price, 3 the clerk's total, 4 an aside that has not seen it, 5 the auditor, 6 the writer.
 TEAM = """
     import httpx, random
-    chance = random.SystemRandom()
 
     def respond(request):
         body, rates = json.loads(request.content), json.load(open("rates.json"))
         job, said = body["messages"][0]["content"], body["messages"][1]["content"]
         harder = "strong" if body["model"] == "large" else "checks" if len(body["messages"]) > 2 else ""
-        right = chance.random() < rates.get(f"{job} {harder}", rates.get(job, 0))
+        right = random.Random(f"{body['seed']} {job}").random() < rates.get(f"{job} {harder}", rates.get(job, 0))
         text = {
             "add": f"The total comes to {json.loads(said or '0') * 2 + (not right)}" if job == "add" else "",
             "greet": "Good morning to you",
@@ -143,8 +142,9 @@ TEAM = """
 
     def ask(name, job, text, **role):
         messages = [{"role": "system", "content": job}, {"role": "user", "content": text}]
+        request = {"model": "m", "seed": 1, "messages": messages}
         with replaykit.agent(name, **role):
-            response = client.post("http://model.test/v1/chat/completions", json={"model": "m", "messages": messages})
+            response = client.post("http://model.test/v1/chat/completions", json=request)
         return response.json()["choices"][0]["message"]["content"]
 
     price = replaykit.tool(lambda: json.load(open("rates.json")).get("price", 200), name="price", effect="read")

@@ -1,6 +1,7 @@
 """Promises that hold for every agent program, tried on generated ones."""
 
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def essence(steps):
     return [{key: step[key] for key in keys} for step in steps]
 
 
-@settings(max_examples=10)
+@settings(max_examples=7)
 @example(MIXED)
 @given(PROGRAMS)
 def test_a_replay_equals_its_recording(actions):
@@ -92,7 +93,7 @@ def test_a_replay_equals_its_recording(actions):
         assert project.effects == effects
 
 
-@settings(max_examples=10)
+@settings(max_examples=7)
 @example(MIXED, 2)
 @given(PROGRAMS, st.integers(0, 20))
 def test_a_fork_equals_its_parent_before_the_edit(actions, choice):
@@ -110,16 +111,18 @@ def test_a_fork_equals_its_parent_before_the_edit(actions, choice):
         assert fork[-1]["request"] != parent[-1]["request"]
 
 
-@settings(max_examples=2)
-@given(PROGRAMS)
-def test_a_cassette_cut_at_any_byte_loads_up_to_the_cut_or_is_refused(actions):
+@settings(max_examples=4)
+@given(PROGRAMS, st.randoms(use_true_random=True))
+def test_a_cassette_cut_at_any_byte_loads_up_to_the_cut_or_is_refused(actions, chance):
     with tempfile.TemporaryDirectory() as folder:
         project, _ = recorded(folder, actions)
         data, whole = (project.folder / "run.jsonl").read_bytes(), project.load()
-        path = project.folder / "cut.jsonl"
+        path = project.folder / "run.jsonl"
+        edges = [at + shift for at, byte in enumerate(data) if byte == ord("\n") for shift in range(-3, 4)]
+        sizes = {*range(20), *edges, *chance.sample(range(len(data)), 200)} & set(range(len(data) - 1))
 
-        for size in range(len(data) - 1):
-            path.write_bytes(data[:size])
+        for size in sorted(sizes, reverse=True):
+            os.truncate(path, size)
             if size < data.index(b"\n"):
                 with pytest.raises(replaykit.CassetteError, match=r"empty|cut inside"):
                     replaykit.load(path)

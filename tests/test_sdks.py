@@ -150,6 +150,7 @@ def test_an_edited_gemini_stream_without_sse_is_a_json_array(project, model):
         url = os.environ["MOCK_URL"] + "/v1/models/m:streamGenerateContent"
         print(httpx.post(url, json={"contents": [{"parts": [{"text": "Hi"}]}]}).text)
     """
+    model.decide = lambda tools, results: "Hello."
     project.record(program)
 
     answer = project.json("whatif", "run.jsonl", "--set", "2.text=Not yet.", *ONCE)
