@@ -12,6 +12,8 @@ from replaykit.analysis.blame.posterior import Site
 
 _EXPLANATIONS = 600
 _PASSES_NEEDED = 2
+_CAUTION = 2.5
+"""The posterior's doubt is multiplied by this. Its priors are rough, and in the lab it was too sure."""
 _WASTED = 12
 """So many inconclusive probes, being most of those run, show that more would not help."""
 
@@ -79,7 +81,7 @@ class Resampler:
     def _belief(self, part: Callable[[Answer], int | None]) -> Belief:
         self._update()
         ((step, count),) = Counter(map(part, self._answers)).most_common(1)
-        return Belief(step, count / (len(self._answers) + 2))
+        return Belief(step, max(0, 1 - _CAUTION * (1 - count / (len(self._answers) + 1))))
 
     def _probe_for(self, part: Callable[[Answer], Hashable]) -> None:
         self._update()

@@ -97,11 +97,11 @@ class Search:
         if any(seen.passed and seen.left_at is None for seen in self._evidence.of()):
             raise CannotGoOn("A run passed that repeated every recorded reply, so something unrecorded decides it.")
         with contextlib.suppress(OutOfBudget):
-            draws.refine_origin(0.85, _ORIGIN_PROBES)
+            draws.refine_origin(0.65, _ORIGIN_PROBES)
         decisive, origin = draws.find_decisive(self._confidence), draws.origin
         if decisive.step is None:
             return self._find()
-        is_placed = origin.confidence >= 0.5
+        is_placed = origin.confidence > 0
         finding = Finding(
             origin.step if is_placed else None, decisive.step, decisive.confidence, self._redraw(decisive.step)
         )

@@ -13,6 +13,8 @@ from replaykit.engine.plan import Edit
 
 _ODDS = 20
 _MOST_PROBES = 24
+_LOOKS = 5
+"""A proof is tested after every few probes, and is the best of several tried, so luck has this many goes."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class Proof:
 
     @property
     def confidence(self) -> float:
-        return 1 - luck(self.edited, self.control)
+        return max(0, 1 - _LOOKS * luck(self.edited, self.control))
 
 
 class Trials:
     def __init__(self, evidence: Evidence, confidence: float, baseline: float = 0.0) -> None:
         """`baseline` is how often the run passes unrepaired."""
-        self._evidence, self._confidence = evidence, confidence
+        self._evidence, self._confidence, self._baseline = evidence, confidence, baseline
         self._useless = max(baseline, 0.03)
         self._useful = min(0.92, 0.6 + baseline * 0.7)
 
@@ -75,8 +77,11 @@ class Trials:
         if not repairs:
             return None
         edits, start = edits_of(repairs), self.start_of(repairs)
+        # Where the run can pass unrepaired, the probes that picked these repairs were partly lucky ones.
+        lucky = self._arm(start, edits) if self._baseline else Arm()
         while True:
-            proof = Proof(list(repairs), start, self._arm(start, edits), self._evidence.arm(start))
+            counts = zip(vars(self._arm(start, edits)).values(), vars(lucky).values(), strict=True)
+            proof = Proof(list(repairs), start, Arm(*(a - b for a, b in counts)), self._evidence.arm(start))
             edited, control = proof.edited, proof.control
             if proof.confidence >= self._confidence:
                 return proof
