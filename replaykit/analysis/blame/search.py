@@ -150,6 +150,11 @@ class Search:
             # that passes now and then would leave a second fault in, and every later test noisy.
             chosen = Trials(self._evidence, self._confidence, baseline=0.2).narrow(family)
         chosen = chosen or trials.narrow(family)
+        if len(chosen) > 1 and chosen[0].edits[0].part == "self-check":
+            # A fork from earlier may skip a retry, and then a repair lands a step or two past its own.
+            last = chosen[-1].step
+            nearby = [repair for repair in family if repair.step.n > last.n and repair.step.agent == last.agent]
+            chosen = next(([repair] for repair in nearby[:2] if trials.helps([repair])), chosen)
         if len(chosen) > 1 and (finding := self._slip_before(chosen)):
             return finding
         if (proof := trials.prove(chosen)) is None:
