@@ -1,5 +1,6 @@
 """The `replaykit` command. Each command imports what it needs when it runs, to keep `--help` quick."""
 
+import importlib
 import os
 import signal
 import sys
@@ -7,9 +8,16 @@ from typing import NoReturn
 
 from replaykit.errors import Divergence, ReplaykitError
 
+# The modules that register commands, in the order that --help lists them.
+_COMMANDS = ("commands", "viewing", "diagnosis", "traces", "regression")
+
 
 def main() -> None:
-    from replaykit.cli import commands, terminal
+    from replaykit.cli import terminal
+    from replaykit.cli.app import app
+
+    for name in _COMMANDS:
+        importlib.import_module(f"replaykit.cli.{name}")
 
     # As an exception, so that probes are ended and temporary files removed on the way out.
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -24,7 +32,7 @@ def main() -> None:
         sys.exit(status)
 
     try:
-        commands.app(prog_name="replaykit")
+        app(prog_name="replaykit")
     except Divergence as error:
         fail(str(error), error.exit_status, step=error.step, recorded=error.recorded, actual=error.actual)
     except ReplaykitError as error:

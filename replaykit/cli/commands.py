@@ -1,8 +1,7 @@
 """The commands: read the arguments, call the library, hand the result to a report."""
 
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,33 +9,10 @@ from typer import Argument, Option
 import replaykit
 from replaykit.cli import listing, terminal
 from replaykit.cli import options as o
-
-INCONCLUSIVE = 4
-
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+from replaykit.cli.app import INCONCLUSIVE, register
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"replaykit {replaykit.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, Option("--version", callback=_version, help="Print the version and exit.")] = False,
-) -> None:
-    """Record an LLM agent's run, replay it, ask what if, and find the step that lost it.
-
-    Start with: replaykit demo
-    """
-
-
-def _command(example: str, **settings: Any) -> Callable[[Callable[..., None]], object]:
-    return app.command(epilog=f"\b\nExample:\n  replaykit {example}", **settings)
-
-
-@_command("demo")
+@register("demo")
 def demo(
     folder: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="A new folder to work in.")] = None,
     model_url: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
@@ -48,7 +24,7 @@ def demo(
     raise typer.Exit(tour.run(folder, model_url, model))
 
 
-@_command("record -o run.jsonl -- python agent.py", context_settings={"allow_interspersed_args": False})
+@register("record -o run.jsonl -- python agent.py", context_settings={"allow_interspersed_args": False})
 def record(
     output: Annotated[str, Option("-o", "--output", metavar="FILE", help="The cassette to write.")],
     command: Annotated[list[str] | None, Argument(metavar="-- python agent.py ARGS")] = None,
@@ -66,7 +42,7 @@ def record(
     recorder.become(programs.typed(command or []), output, overwrite, tool or [], redact or [], tags)
 
 
-@_command("show run.jsonl 5")
+@register("show run.jsonl 5")
 def show(
     file: o.File,
     step: Annotated[str | None, Argument(metavar="[STEP]", help="A number, a name, or name#2.")] = None,
@@ -88,7 +64,7 @@ def show(
         timeline.show(cassette)
 
 
-@_command("replay run.jsonl --break 5")
+@register("replay run.jsonl --break 5")
 def replay(
     file: o.File,
     command: o.Command = None,
@@ -110,7 +86,7 @@ def replay(
         terminal.print_json(result.to_json())
 
 
-@_command("whatif run.jsonl --set 5.result.state=settled")
+@register("whatif run.jsonl --set 5.result.state=settled")
 def whatif(
     context: typer.Context,
     file: o.File,
@@ -159,7 +135,7 @@ def whatif(
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 
-@_command("blame run.jsonl --role auditor=verifier")
+@register("blame run.jsonl --role auditor=verifier")
 def blame(
     context: typer.Context,
     file: o.File,
@@ -202,7 +178,7 @@ def blame(
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 
-@_command("stress passed.jsonl --fault timeout --fault empty")
+@register("stress passed.jsonl --fault timeout --fault empty")
 def stress(
     context: typer.Context,
     file: o.File,
@@ -240,7 +216,7 @@ def stress(
     raise typer.Exit(0 if answer.consistency.finished else INCONCLUSIVE)
 
 
-@_command("diff failed.jsonl passed.jsonl")
+@register("diff failed.jsonl passed.jsonl")
 def diff(
     left: Annotated[str, Argument(metavar="FILE")],
     right: Annotated[str, Argument(metavar="FILE")],
@@ -257,10 +233,10 @@ def diff(
         differences.show(found)
 
 
-_command("ls incidents/ --outcome fail --since 2h")(listing.ls)
+register("ls incidents/ --outcome fail --since 2h")(listing.ls)
 
 
-@_command("verify run.jsonl")
+@register("verify run.jsonl")
 def verify(file: o.File, as_json: o.AsJson = False) -> None:
     """Check that a cassette is whole and unchanged."""
     from replaykit.errors import DamagedCassette
