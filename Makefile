@@ -25,7 +25,7 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 
 bench-blame: .venv/.core
-	$(BIN)/python -m benchmarks.blame --seeds unseen --count 320
+	$(BIN)/python -m benchmarks.blame --seeds test --count 320
 
 bench-load: .venv/.test
 	$(BIN)/python -m benchmarks.load

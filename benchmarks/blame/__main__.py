@@ -12,7 +12,7 @@ from benchmarks.blame.methods import METHODS
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.blame", description=__doc__)
-    parser.add_argument("--seeds", choices=("dev", "unseen"), default="dev")
+    parser.add_argument("--seeds", choices=("dev", "test"), default="dev")
     parser.add_argument("--count", type=int, default=320)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS), help="with none, only report")
     parser.add_argument(
