@@ -14,7 +14,7 @@ from replaykit.providers import APIS, Json, Message, Reply, ToolCall, Usage
 
 _PUBLIC = (
     *("n", "kind", "name", "agent", "role", "status", "request", "result", "text", "thinking"),
-    *("error", "seconds", "at", "parent", "source_id"),
+    *("error", "seconds", "at", "parent", "source_id", "incomplete"),
 )
 
 
@@ -81,7 +81,12 @@ class Step:
 
     @property
     def seconds(self) -> float | None:
-        return round(self.end.time - self.start.time, 6) if self.end else None
+        return round(self.end.time - self.start.time, 6) if self.end and not self.start.untimed else None
+
+    @property
+    def incomplete(self) -> str | None:
+        """What is missing from the step, if anything."""
+        return self.start.lost or (self.end and self.end.lost) or None
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PUBLIC} | {
@@ -174,8 +179,9 @@ class Cassette:
         if self.finish is None:
             gaps.append("it has no closing line: the run was killed or is still going, or the file was cut")
         for step in self.steps:
-            if why := step.start.lost or (step.end and step.end.lost):
-                gaps.append(f"step {step.n} cannot be replayed: {why}")
+            if step.incomplete:
+                state = "is incomplete" if self.header.source else "cannot be replayed"
+                gaps.append(f"step {step.n} {state}: {step.incomplete}")
         return gaps
 
     @cached_property

@@ -29,6 +29,13 @@ class Parent(Record):
     fork_at: int | None = None
 
 
+class Imported(Record):
+    format: str
+    file: str = ""
+    name: str = ""
+    """What the source calls the run, such as a trace id."""
+
+
 class Header(Record):
     id: str
     created: Annotated[float, Field(ge=0, lt=2e11)]
@@ -41,6 +48,8 @@ class Header(Record):
     personal: list[str] = []
     tags: dict[str, str] = {}
     parent: Parent | None = None
+    source: Imported | None = None
+    """For an import, and for its forks."""
 
 
 class Request(Record):
@@ -67,6 +76,8 @@ class Start(Request):
     at: str | None = None
     time: float = 0
     source_id: str | None = None
+    untimed: bool = False
+    """Whether it was imported from a source that does not say how long it took."""
 
 
 class Error(Record):

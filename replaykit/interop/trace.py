@@ -1,0 +1,69 @@
+"""What every importer yields: one run of a source, before it is numbered and redacted.
+
+A model call is held in the form of OpenAI's Chat Completions, whichever API the source used, unless the source
+kept the bytes that were sent.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from replaykit.cassette.interaction import Call, Effect, Kind, Outcome
+from replaykit.providers import Json, Usage
+from replaykit.providers.loose import Object
+
+
+class Unreadable(Exception):
+    """A fault in a source. Whoever catches it adds the file's name."""
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One step."""
+
+    kind: Kind
+    name: str
+    request: Json = None
+    """A tool's arguments, or a model call's fields other than its messages."""
+    result: Json = None
+    """A tool's value, or the message that a model replied with."""
+    messages: list[Object] = field(default_factory=list)
+    usage: Usage | None = None
+    error: tuple[str, str] | None = None
+    """The exception's class and its message."""
+    finished: bool = True
+    incomplete: str | None = None
+    agent: str = "main"
+    effect: Effect | None = None
+    parent: "Entry | None" = None
+    start: float | None = None
+    end: float | None = None
+    source_id: str | None = None
+    reply_id: str | None = None
+    wire: tuple[Call, Outcome | None] | None = None
+
+
+@dataclass(slots=True)
+class Trace:
+    format: str
+    name: str
+    """What the source calls this run, or nothing."""
+    entries: list[Entry]
+    """In the order in which they began. The first is the run's input."""
+    outcome: Literal["pass", "fail"] | None = None
+    output: str = ""
+    error: str | None = None
+    start: float | None = None
+    end: float | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    lacks: dict[str, str] = field(default_factory=dict)
+    """What the source did not hold, each with what follows from that."""
+
+
+def given(value: Json, source_id: str | None = None, agent: str = "main") -> Entry:
+    """The run's input, or a later turn of its user."""
+    return Entry("input", "input", result={"text": value}, source_id=source_id, agent=agent)
+
+
+def last_reply(entries: list[Entry]) -> str:
+    said = (entry.result.get("content") for entry in reversed(entries) if entry.kind == "model" and entry.result)
+    return next((text for text in said if text and isinstance(text, str)), "")
