@@ -1,45 +1,47 @@
-"""Open the debugger in the user's own frame, as a step's result is about to be returned."""
+"""Open the debugger in the user's own frame, as a step's result is about to be returned.
 
+Every recording loads this module, so what only a breakpoint needs is imported at one.
+"""
+
+import builtins
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from replaykit import origins
-from replaykit.cassette import exceptions
-from replaykit.cassette.format import dumps
-from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.interaction import Outcome
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Ticket
-from replaykit.text import one_line
+from replaykit.errors import ReplaykitError
+from replaykit.text import one_line, printable
+
+if TYPE_CHECKING:
+    from replaykit.engine.steering import Steered
 
 QUIT = 130
+
+_PDB_HINT = "rk shows the step; advance goes to the next one; edit result.PATH=VALUE, then continue, forks the run."
+_HINT = "rk is the step. Change rk.result or rk.text and continue, to fork the run; rk.advance() stops at the next."
 
 _exit = os._exit
 _one_at_a_time = threading.RLock()
 
 
-def visit(ticket: Ticket, outcome: Outcome, frame: FrameType | None = None) -> None:
-    if not ticket.run.is_break(ticket):
-        return
-    frame = frame or origins.user_frame() or ticket.scope.lane.frame or sys._getframe(1)
-    call = ticket.call
-    with _one_at_a_time:
-        sys.stdout.flush()
-        heading = one_line(f"Step {ticket.n}, {call.kind} {call.name}, by {ticket.scope.agent}", 200)
-        print(f"{heading}, is about to {one_line(_summary(call, outcome), 600)}", file=sys.stderr, flush=True)
-        is_pdb = os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
-        if is_pdb and sys.breakpointhook is sys.__breakpointhook__:
-            _open_pdb(frame)
-        else:
-            _call_hook(frame)
+def visit(ticket: Ticket, outcome: Outcome) -> Outcome:
+    """Call this when the step's turn has come, before it is closed. Returns what the program is to get."""
+    if (run := _stopping(ticket, outcome)) is None:
+        return outcome
+    return _stop(run, ticket, outcome, origins.user_frame() or ticket.scope.lane.frame or sys._getframe(1))
 
 
 def at_start(ticket: Ticket, outcome: Outcome) -> None:
     """Step 1 has no call to stop at, so stop at the first line of the user's that is part of the run."""
+    if (run := _stopping(ticket, outcome)) is None:
+        return
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         scope = scopes.current()
@@ -48,11 +50,10 @@ def at_start(ticket: Ticket, outcome: Outcome) -> None:
         if event != "line" or scope is None or scope.lane.name == "setup":
             return trace
         sys.settrace(None)
-        visit(ticket, outcome, frame)
+        _stop(run, ticket, outcome, frame)
         return frame.f_trace if sys.gettrace() else None
 
-    if ticket.run.is_break(ticket):
-        sys.settrace(trace)
+    sys.settrace(trace)
 
 
 def unless_open(action: Callable[[], None]) -> None:
@@ -61,27 +62,66 @@ def unless_open(action: Callable[[], None]) -> None:
         action()
 
 
-def _summary(call: Call, outcome: Outcome) -> str:
-    if outcome.error:
-        return f"raise {exceptions.describe(outcome.error)}"
-    reply = outcome.reply(call)
-    said = [dumps(reply.text)] * bool(reply.text) + [f"{c.name}({dumps(c.arguments)})" for c in reply.tool_calls]
-    return f"return {', '.join(said) or dumps(outcome.result(call))}"
+def _stopping(ticket: Ticket, outcome: Outcome) -> "Steered | None":
+    run: Any = ticket.run
+    if run.is_rerun and not hasattr(run, "stops_at"):
+        return run if run.is_break(ticket) else None
+    return run if run.is_rerun and run.plan.breaks and run.stops_at(ticket, outcome) else None
+
+
+def _stop(run: "Steered", ticket: Ticket, outcome: Outcome, frame: FrameType) -> Outcome:
+    from replaykit.capture import pause as pauses
+    from replaykit.engine.edits import spell
+
+    with _one_at_a_time:
+        is_first = not hasattr(builtins, "rk")
+        vars(builtins)["rk"] = pause = pauses.Pause(run, ticket, outcome)
+        is_pdb = os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
+        is_pdb &= sys.breakpointhook is sys.__breakpointhook__
+        _say(pauses.summary(pause))
+        if is_first:
+            _say(_PDB_HINT if is_pdb else _HINT)
+        (_open_pdb if is_pdb else _call_hook)(frame)
+        outcome, edits = pauses.resume(pause)
+        if edits:
+            _say(f"Forked with {one_line(', '.join(map(spell, edits)), 300)}. From here the model is live.")
+    return outcome
 
 
 def _open_pdb(frame: FrameType) -> None:
     """What the default hook does, except that it would stop in replaykit's frame and not in `frame`."""
     import pdb
 
+    from replaykit.capture import pause as pauses
+
     class Debugger(pdb.Pdb):
+        def do_advance(self, _: str) -> Any:
+            """advance: Continue to the run's next step."""
+            vars(builtins)["rk"].advance()
+            return self.do_continue("")
+
+        def do_edit(self, text: str) -> None:
+            """edit result[.PATH]=VALUE | text=VALUE: Change what this step returns. VALUE is JSON, or plain text.
+
+            The run forks when it goes on. rk.fail(ERROR) makes the step raise, and rk.undo() takes edits back.
+            """
+            pause = vars(builtins)["rk"]
+            try:
+                pauses.edit(pause, text)
+                self.message(pauses.summary(pause))
+            except ReplaykitError as error:
+                self.error(printable(str(error)))
+
+        def stop_here(self, frame: FrameType) -> bool:
+            return not _works_for_replaykit(frame) and super().stop_here(frame)
+
         def interaction(self, *args: Any) -> None:
             with _real_stdin():
                 super().interaction(*args)
             if self.quitting:
-                sys.stdout.flush()
-                _exit(QUIT)  # An exception would be swallowed by the agent, or taken for a divergence.
+                _quit()
 
-    debugger: Any = Debugger(skip=["replaykit.*", "contextlib"], nosigint=True)
+    debugger: Any = Debugger(skip=["contextlib"], nosigint=True)
     debugger.reset()
     outer: FrameType | None = frame
     while outer:
@@ -94,10 +134,32 @@ def _open_pdb(frame: FrameType) -> None:
 
 def _call_hook(frame: FrameType) -> None:
     """A hook debugs its caller, so call it from a frame with the user's place and variables."""
+    from bdb import BdbQuit
+
     source = "\n" * (frame.f_lineno - 1) + "breakpoint(); pass"
     code = compile(source, frame.f_code.co_filename, "exec").replace(co_name=frame.f_code.co_name)
-    with _real_stdin():
-        exec(code, frame.f_globals, frame.f_locals)
+    try:
+        with _real_stdin():
+            exec(code, frame.f_globals, frame.f_locals)
+    except BdbQuit:
+        _quit()
+
+
+def _works_for_replaykit(frame: FrameType | None) -> bool:
+    """Whether the frame is replaykit's, or Python's own and called by replaykit."""
+    while frame and origins.of_file(frame.f_code.co_filename) == "python":
+        frame = frame.f_back
+    return frame is not None and origins.of_file(frame.f_code.co_filename) == "replaykit"
+
+
+def _quit() -> NoReturn:
+    sys.stdout.flush()
+    _exit(QUIT)  # An exception would be swallowed by the agent, or taken for a divergence.
+
+
+def _say(text: str) -> None:
+    sys.stdout.flush()
+    print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager

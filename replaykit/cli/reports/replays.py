@@ -1,0 +1,30 @@
+"""How a replay ended. It goes to standard error, since standard output is the program's."""
+
+import shlex
+from collections.abc import Sequence
+
+from replaykit.analysis.replay import Replay
+from replaykit.cassette.format import dumps
+from replaykit.cli import terminal
+from replaykit.text import one_line, plural
+
+
+def show(replay: Replay, file: str, shared: Sequence[str]) -> None:
+    """`shared` are the arguments that a suggested `whatif` needs too."""
+    ending = f" The run {replay.outcome}ed." if replay.outcome else ""
+    if (fork := replay.fork) is None:
+        terminal.say("\n".join([f"Replayed all {len(replay.steps)} steps faithfully.{ending}", *replay.notes]))
+        return
+    lines = [
+        f"The fork could not finish. {fork.reason}"
+        if fork.reason
+        else f"The fork made {plural(len(replay.steps), 'step')}.{ending}"
+    ]
+    for heading, calls in (("Answered by a stub", fork.stubbed), ("Read from today's world", fork.today)):
+        lines += [f"{heading}: {one_line(f'{call.name} {dumps(call.request)}', 160)}" for call in calls]
+    lines += [
+        "One run proves little. To compare it with the recording, and to ask many times beside a control:",
+        f"  {shlex.join(['replaykit', 'diff', file, fork.path])}",
+        f"  {shlex.join(['replaykit', 'whatif', file, *fork.flags, *shared])}",
+    ]
+    terminal.say("\n".join(lines))
