@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import replaykit
 from replaykit.cassette import format
+from replaykit.cassette.pieces import cut
 from replaykit.cassette.ranges import Packer, Texts
 
 
@@ -127,7 +128,7 @@ PIECES = st.sampled_from(['{"role":"user","content":"one long sentence"},', "x" 
 def test_packed_requests_unpack_to_themselves_in_any_order(requests, chance):
     packer, texts = Packer(), Texts()
     for request in requests:
-        texts.add(json.loads(json.dumps(packer.pack(request))))
+        texts.add(json.loads(json.dumps(packer.pack(cut(request)))))
 
     for number in chance.sample(range(len(requests)), len(requests)):
         assert texts[number] == requests[number]

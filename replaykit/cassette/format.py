@@ -14,6 +14,7 @@ MAX_EXPANDED = 32 << 30
 MAX_NESTING = 200
 
 _SEAL = len(b',"h":"0123456789abcdef"}')
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def seal(line: bytes, previous: bytes) -> tuple[bytes, bytes]:
@@ -29,7 +30,7 @@ def unseal(sealed: bytes, previous: bytes) -> bytes | None:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def parse(text: str) -> Any:

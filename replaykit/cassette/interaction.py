@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from replaykit.cassette.format import parse, to_text
+from replaykit.cassette.pieces import cut
 from replaykit.providers import APIS, Json, Reply
 
 Kind = Literal["input", "model", "tool", "http"]
@@ -29,6 +30,11 @@ class Call:
     headers: Headers = field(default_factory=list)
     binary: bool = False
     api: str | None = None
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        """The body, cut between its objects. Whoever has them already may set them, with `vars`."""
+        return cut(self.body)
 
     @property
     def request(self) -> Json:

@@ -13,6 +13,10 @@ _HEAD = 6
 class Known:
     def __init__(self) -> None:
         self.stand_ins: dict[str, str] = {}
+        self.unseen: set[str] = set()
+        """Spellings that were added since their reader last emptied this."""
+        self.objects: set[str] = set()
+        """Spellings that hold JSON objects, and so may run across the pieces of a request."""
         self._lengths: dict[str, frozenset[int]] = {}
 
     def add(self, value: str, stand_in: str) -> None:
@@ -21,6 +25,9 @@ class Known:
             in_urls = quote(value, safe="", errors="replace"), quote_plus(value, errors="replace")
             for spelling in (value, in_json, json.dumps(in_json)[1:-1], *in_urls):
                 self.stand_ins[spelling] = stand_in
+                self.unseen.add(spelling)
+                if '{"' in spelling:
+                    self.objects.add(spelling)
                 self._lengths[spelling[:_HEAD]] = self._lengths.get(spelling[:_HEAD], frozenset()) | {len(spelling)}
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:

@@ -4,72 +4,98 @@ Agents resend their history on every call, so whole requests would make a casset
 cut only after a JSON object, a line or a sentence, which keeps every word whole for `grep`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-Part = str | tuple[int, int, int]
+from replaykit.cassette.pieces import Recent
+
+Range = tuple[int, int, int]
+Part = str | Range
 """New text, or the number of an earlier text with a start and an end in it."""
 
 _SHORTEST_RANGE = 24
 _LONG_PIECE = 2048
-_REMEMBERED_CHARACTERS = 8 << 20
-_REMEMBERED_ANYWAY = 8
 
 
 class Packer:
     def __init__(self) -> None:
         self._count = 0
-        self._size = 0
-        self._recent: dict[int, tuple[str, list[str]]] = {}
-        self._places: dict[str, tuple[int, int]] = {}
+        self._pieces = _Ranges()
+        self._slivers = _Ranges()
 
-    def pack(self, text: str) -> list[Part]:
-        pieces = _cut(text)
-        parts: list[Part] = []
-        index = at = new_from = 0
-        while index < len(pieces):
-            place = self._places.get(pieces[index])
-            begin, at, index = at, at + len(pieces[index]), index + 1
-            if place is None:
-                continue
-            number, start = place
-            old = self._recent[number][0]
-            while index < len(pieces) and old.startswith(pieces[index], start + at - begin):
-                at, index = at + len(pieces[index]), index + 1
-            if at - begin >= _SHORTEST_RANGE:
-                parts += text[new_from:begin], (number, start, start + at - begin)
-                new_from = at
-        self._remember(text, pieces)
-        return [part for part in (*parts, text[new_from:]) if part]
-
-    def _remember(self, text: str, pieces: list[str]) -> None:
+    def pack(self, pieces: list[str]) -> list[Part]:
+        """The parts of the text that these pieces add up to."""
         number, self._count = self._count, self._count + 1
-        if len(text) < _SHORTEST_RANGE:
-            return
-        # Reversed, so that a repeated piece leads to its first place, where most follows it.
-        places = [(number, start) for start in accumulate(map(len, pieces[:-1]), initial=0)]
-        self._places.update(zip(reversed(pieces), reversed(places), strict=True))
-        self._recent[number] = text, pieces
-        self._size += len(text)
-        while self._size > _REMEMBERED_CHARACTERS and len(self._recent) > _REMEMBERED_ANYWAY:
-            oldest = next(iter(self._recent))
-            text, pieces = self._recent.pop(oldest)
-            self._size -= len(text)
-            for piece in pieces:
-                if self._places.get(piece, (None,))[0] == oldest:
-                    del self._places[piece]
+        parts: list[Part] = []
+        fresh: list[tuple[int, list[str]]] = []
+        for at, part in self._pieces.find(pieces):
+            if isinstance(part, list):
+                # A piece is new if its end is, as when a message is no longer the last, so look inside it.
+                fresh.append((at, slivers := [sliver for piece in part for sliver in _cut(piece)]))
+                parts += (
+                    "".join(inner) if isinstance(inner, list) else inner for _, inner in self._slivers.find(slivers)
+                )
+            else:
+                parts.append(part)
+        self._pieces.add(number, 0, pieces)
+        for at, slivers in fresh:
+            self._slivers.add(number, at, slivers)
+        return parts
+
+
+class _Ranges:
+    def __init__(self) -> None:
+        self._recent: Recent[tuple[int, list[int]]] = Recent()
+
+    def add(self, number: int, at: int, pieces: list[str]) -> None:
+        edges = list(accumulate(map(len, pieces), initial=at))
+        if edges[-1] - at >= _SHORTEST_RANGE:
+            # Weighed with all that comes before it, since a reader keeps whole each text that a range points into.
+            self._recent.add((number, edges), pieces, edges[-1])
+
+    def find(self, pieces: list[str]) -> Iterator[tuple[int, Range | list[str]]]:
+        """Ranges, and the new pieces between them, each with its offset."""
+        index = new_from = at = 0
+        while index < len(pieces):
+            if (found := self._recent.find(pieces[index])) is None:
+                index += 1
+                continue
+            (number, edges), olds, first = found
+            shared = _shared(pieces, index, olds, first)
+            start, end = edges[first], edges[first + shared]
+            if end - start >= _SHORTEST_RANGE:
+                if new := pieces[new_from:index]:
+                    yield at, new
+                    at += sum(map(len, new))
+                yield at, (number, start, end)
+                new_from, at = index + shared, at + end - start
+            index += shared
+        if new := pieces[new_from:]:
+            yield at, new
+
+
+def _shared(ours: list[str], at: int, theirs: list[str], first: int) -> int:
+    """How many pieces are equal from these two places on."""
+    most, shared, step = min(len(ours) - at, len(theirs) - first), 1, 1024
+    while step and shared < most:
+        end = min(most, shared + step)
+        if ours[at + shared : at + end] == theirs[first + shared : first + end]:
+            shared = end
+        else:
+            step = (end - shared) // 2
+    return shared
 
 
 def _cut(text: str) -> list[str]:
     if "\0" in text:
         return [text]
-    pieces = []
-    for piece in text.replace("},", "}\0,").replace("}]", "}\0]").split("\0"):
-        if len(piece) > _LONG_PIECE:
-            pieces += piece.replace("\\n", "\\n\0").replace(". ", ". \0").split("\0")
+    slivers = []
+    for sliver in text.replace("},", "}\0,").replace("}]", "}\0]").split("\0"):
+        if len(sliver) > _LONG_PIECE:
+            slivers += sliver.replace("\\n", "\\n\0").replace(". ", ". \0").split("\0")
         else:
-            pieces.append(piece)
-    return pieces
+            slivers.append(sliver)
+    return slivers
 
 
 class Texts:

@@ -8,7 +8,7 @@ import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,12 +17,12 @@ from replaykit.cassette.format import to_bytes, to_text
 from replaykit.cassette.interaction import Headers
 from replaykit.cassette.known import Known
 from replaykit.cassette.personal import KINDS, TOKEN, WITHHELD, PersonalData
+from replaykit.cassette.pieces import cut
 
 PLACEHOLDER = "__REDACTED__"
 
 Change = tuple[int, int, str]
 
-_BETWEEN_OBJECTS = re.compile(r"(\}, ?\{)")
 _DELTA = re.compile(
     r'"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]++|\\.)*+)"'
 )
@@ -31,14 +31,36 @@ _ONE_VALUE = re.compile(r"[^\s\"\\]{1,4096}")
 _COOKIE = re.compile(r"(?<==)[^;]+")
 _ESCAPE = re.compile(r"\\++(?:u[0-9a-fA-F]{4}|[nrtbf/])?")
 _CACHED_CHARACTERS = 8 << 20
+_FEW_LESSONS = 30
+"""Looking for more secrets than this costs as much as scanning anew."""
+
+
+class _Memory(dict[str, str]):
+    """What each text was redacted to. A dictionary, so that looking up a whole history runs no Python code."""
+
+    def __init__(self, scan: Callable[[str], str]) -> None:
+        self._scan = scan
+        self._size = 0
+
+    def __missing__(self, text: str) -> str:
+        redacted = self._scan(text)
+        if self._size > _CACHED_CHARACTERS:
+            self.clear()
+        self[text] = redacted
+        self._size += len(text) + 100  # An entry takes room of its own.
+        return redacted
+
+    def clear(self) -> None:
+        super().clear()
+        self._size = 0
 
 
 class Redactor:
     def __init__(self, environment: Mapping[str, str], personal: Sequence[str] = ()) -> None:
         self._known = Known()
         self._personal = PersonalData(personal)
-        self._pieces: dict[str, str] = {}
-        self._cached = 0
+        self._words = _Memory(self._scan)
+        self._pieces = _Memory(self._scan)
         self._lessons = 0
         for name, value in environment.items():
             if "://" in value or (secrets.is_secret_setting(name, value) and not os.path.exists(value)):
@@ -50,14 +72,23 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Names, keys and headers come up again and again, so short texts are remembered."""
-        return self._piece(text) if len(text) < 200 else _apply(text, self._changes(text))
+        return self._words[text] if len(text) < 200 else self._scan(text)
 
     def request(self, text: str) -> str:
         """Like `text`, but scans each message of a growing history only once."""
-        lessons, pieces = self._lessons, _BETWEEN_OBJECTS.split(text)
-        redacted = "".join(map(self._piece, pieces))
-        # A secret met late in the text may stand earlier in it too.
-        return redacted if self._lessons == lessons else "".join(map(self._piece, pieces))
+        return "".join(self.pieces(cut(text)))
+
+    def pieces(self, pieces: list[str]) -> list[str]:
+        """The pieces of a request, which add up to what `text` makes of the whole request."""
+        # A secret met late in the text may stand earlier in it too, which takes a second round.
+        while True:
+            self._forget_stale_pieces()
+            redacted = list(map(self._pieces.__getitem__, pieces))
+            if not self._known.unseen:
+                break
+        if self._known.objects and any(map((whole := "".join(pieces)).__contains__, list(self._known.objects))):
+            return [self._scan(whole)]
+        return redacted
 
     def value(self, value: Any) -> Any:
         lessons = self._lessons
@@ -89,6 +120,8 @@ class Redactor:
         """A response as text, whether it is binary, and the size of each chunk."""
         text, binary = to_text(b"".join(chunks))
         changes = self._changes(text, self._across_events(text))
+        if not changes:
+            return text, binary, [len(chunk) for chunk in chunks if chunk]
         edges = _moved(list(accumulate(map(len, chunks))), text, binary, changes)
         return _apply(text, changes), binary, [b - a for a, b in pairwise([0, *edges]) if b > a]
 
@@ -126,19 +159,24 @@ class Redactor:
         may = is_personal or (is_withheld and len(value) < 200 and '"' not in value)
         return may and self._known.stand_ins.get(value, stand_in) == stand_in
 
-    def _piece(self, piece: str) -> str:
-        if (redacted := self._pieces.get(piece)) is None:
-            redacted = _apply(piece, self._changes(piece))
-            if self._cached > _CACHED_CHARACTERS:
-                self._pieces, self._cached = {}, 0
-            self._pieces[piece] = redacted
-            self._cached += len(piece) + 100  # An entry takes room of its own.
-        return redacted
+    def _scan(self, text: str) -> str:
+        return _apply(text, self._changes(text))
+
+    def _forget_stale_pieces(self) -> None:
+        """Those with a secret that was learnt after they were scanned."""
+        unseen = self._known.unseen
+        if len(unseen) > _FEW_LESSONS:
+            unseen.clear()
+            self._pieces.clear()
+        while unseen:
+            spelling = unseen.pop()
+            for piece in [piece for piece in list(self._pieces) if spelling in piece]:
+                self._pieces.pop(piece, None)
 
     def _learn(self, value: str, stand_in: str = PLACEHOLDER) -> None:
         if value not in self._known.stand_ins and secrets.is_distinctive(value) and not _STAND_IN.search(value):
             self._known.add(value, stand_in)
-            self._pieces, self._cached = {}, 0
+            self._words.clear()
             self._lessons += 1
 
     def _changes(self, text: str, more: Iterable[Change] = ()) -> list[Change]:
@@ -147,6 +185,8 @@ class Redactor:
             found.append((start, end, PLACEHOLDER))
             self._learn(text[start:end])
         found += (*self._known.find(text), *self._personal.find(text))
+        if not found:
+            return found
         changes: list[Change] = []
         for start, end, new in sorted(_whole_escapes(text, found), key=lambda change: (change[0], -change[1])):
             if changes and start < changes[-1][1]:

@@ -4,6 +4,7 @@ The text searched is often JSON inside JSON, so nothing here may match part of a
 a closing quote. What to do with a find is the job of `redaction`.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -45,7 +46,10 @@ _STRONG = (
 )
 # These also name harmless things (a logprob's token, a cache's key), so their value must look random.
 _WEAK = r"token|key|sig|signature|credentials?|auth"
-_HINTS = ("pass", "secret", "auth", "cookie", "key", "token", "sig", "credential")
+_ENDINGS = "password passwd passphrase secret authorization cookie key token sig signature credential credentials auth"
+# What the next three patterns all need: one of those names before a colon or an equals sign. It is spelled
+# backwards, because a search that starts from the sign is fifty times faster than one that tries every letter.
+_NAMED_BACKWARDS = re.compile(r"""[:=]\s?(?:["']\\*+)?(?:""" + "|".join(_ENDINGS[::-1].split()) + ")", re.I)
 
 _QUOTED = re.compile(
     rf"(?:(?P<strong>{_STRONG})|[\"']token)"
@@ -79,14 +83,14 @@ def is_secret_field(name: str, value: str) -> bool:
     """For a key of a JSON object, where most names are the program's own data."""
     if name == "token":
         return _is_token(value)
-    return bool(_FIELD.search(name[-32:])) and value.lower() not in _SWITCHES
+    return _is_strong(name[-32:]) and value.lower() not in _SWITCHES
 
 
 def is_secret_setting(name: str, value: str) -> bool:
     """For a header, a flag or an environment variable."""
-    if value.lower() in _SWITCHES or _NOT_SECRET.search(name):
+    if not _may_name_a_secret(name) or value.lower() in _SWITCHES:
         return False
-    if _FIELD.search(name):
+    if _is_strong(name):
         return True
     if "://" in value and any(find(value)):
         return False  # Only its password goes, so that it is still a URL when it comes back.
@@ -98,8 +102,7 @@ def find(text: str) -> Iterator[Span]:
     for hint, pattern in _SHAPES:
         if hint in text:
             yield from (match.span("secret") for match in pattern.finditer(text))
-    lowered = text.lower()
-    if not any(hint in lowered for hint in _HINTS):
+    if not _NAMED_BACKWARDS.search(text[::-1]):
         return
     for match in _QUOTED.finditer(text):
         opens = match["closing"] == match["escapes"] + match["quote"] or not _AFTER_A_STRING.match(text, match.end())
@@ -115,6 +118,16 @@ def find(text: str) -> Iterator[Span]:
         value = match["secret"].rstrip(".")
         if not match["code"] and is_distinctive(value) and _looks_random(value):
             yield match.start("secret"), match.start("secret") + len(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_strong(name: str) -> bool:
+    return bool(_FIELD.search(name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_name_a_secret(name: str) -> bool:
+    return any(pattern.search(name) for pattern in (_FIELD, _PART_OF_NAME, _WEAK_NAME)) and not _NOT_SECRET.search(name)
 
 
 def _is_token(value: str) -> bool:

@@ -75,7 +75,7 @@ class Writer:
         def line() -> Line:
             line = {"t": "start", "n": n, "kind": call.kind, "effect": call.effect, "api": call.api}
             line |= self._call(call) | {"asked": asked and self._call(asked)}
-            return {**line, **self.redactor.value(fields)}
+            return line | self._fields(fields)
 
         self._append(line)
 
@@ -84,7 +84,7 @@ class Writer:
             line: Line = {"t": "end", "n": n, "status": outcome.status, "ended": outcome.ended}
             line |= {"edited": outcome.edited, "awaited": outcome.awaited, "lost": outcome.lost} | fields
             stored = {"headers": self.redactor.headers(outcome.headers)}
-            stored |= self.redactor.value({key: getattr(outcome, key) for key in ("value", "types", "error")})
+            stored |= self._fields({"value": outcome.value, "types": outcome.types, "error": outcome.error})
             if outcome.chunks:
                 body, binary, sizes = self.redactor.chunks(outcome.chunks)
                 return line | stored | {"body": body, "binary": binary, "chunks": len(sizes) > 1 and sizes}
@@ -115,8 +115,12 @@ class Writer:
             "headers": headers if call.kind == "http" else None,
             "binary": call.binary,
             "lost": too_large and TOO_LARGE,
-            "request": self._packer.pack("" if too_large else self.redactor.request(call.body)),
+            "request": self._packer.pack([] if too_large else self.redactor.pieces(call.pieces)),
         }
+
+    def _fields(self, fields: Line) -> Line:
+        given = {key: item for key, item in fields.items() if item is not None}
+        return dict(zip(given, self.redactor.value(list(given.values())), strict=True))
 
     def _append(self, build: Callable[[], Line]) -> None:
         with self._lock:
@@ -136,10 +140,7 @@ class Writer:
                 self._backlog.clear()
 
     def _write(self, file: Sink, line: Line) -> None:
-        text = dumps({key: item for key, item in line.items() if _worth_storing(key, item)})
+        kept = {key: item for key, item in line.items() if item or type(item) in (int, float) or key == "value"}
+        text = dumps(kept)
         sealed, self._digest = seal(text.encode(errors="backslashreplace"), self._digest)
         file.write(sealed + b"\n")
-
-
-def _worth_storing(key: str, item: Any) -> bool:
-    return item is not None and (key == "value" or (item is not False and item not in ("", [], {})))

@@ -3,8 +3,10 @@
 This is all that a recording does. `Rerun` overrides the decisions and keeps the bookkeeping.
 """
 
+import functools
 import io
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from replaykit import origins
 from replaykit.cassette.format import MAX_BODY
 from replaykit.cassette.interaction import ENTERED, Call, Effect, Outcome, Source
+from replaykit.cassette.pieces import Cutter
 from replaykit.cassette.writer import Writer
 from replaykit.engine import scope as scopes
 from replaykit.engine.scope import Scope
@@ -63,7 +66,10 @@ class Ticket:
 
     def inside(self) -> AbstractContextManager[None]:
         live = self.scope.live or self.call.effect not in ENTERED
-        return scopes.entered(replace(self.scope, parent=self, live=live, silent=self.call.kind != "tool"))
+        outer = self.scope
+        return scopes.entered(
+            Scope(outer.run, outer.lane, outer.agent, outer.role, self, live, self.call.kind != "tool")
+        )
 
 
 class Run:
@@ -76,6 +82,7 @@ class Run:
         self.finished = False
         self.output = io.StringIO()
         self.steps = 0
+        self.cutter = Cutter()
         self.on_finish: Callable[[], None] = lambda: None
         self._effects = effects or {}
         self._lock = threading.RLock()
@@ -115,7 +122,8 @@ class Run:
 
     def settle(self, ticket: Ticket, outcome: Outcome) -> Outcome:
         """Given what a call really gave, what the program gets."""
-        if ticket.call.api:
+        # Most replies name no tool, and finding that out is far quicker than assembling a stream.
+        if ticket.call.api and any(_stem(name) in outcome.body for name in list(captured_tools)):
             calls = outcome.reply(ticket.call).tool_calls
             ticket.hooked = sorted({call.name for call in calls} & captured_tools)
         return outcome
@@ -250,7 +258,7 @@ class Run:
         self.writer.start(
             ticket.n,
             ticket.call,
-            ticket.asked if ticket.asked != ticket.call else None,
+            None if ticket.asked is ticket.call or ticket.asked == ticket.call else ticket.asked,
             agent=scope.agent,
             role=scope.role,
             lane=scope.lane.name,
@@ -275,3 +283,9 @@ class Run:
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._began, 6)
+
+
+@functools.lru_cache(maxsize=4096)
+def _stem(name: str) -> str:
+    """As much of a name as no JSON encoder escapes."""
+    return re.split(r"[^A-Za-z0-9_.-]", name)[0]

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from replaykit import providers
 from replaykit.capture import breakpoints, functions
 from replaykit.capture.http import bodies, calls
 from replaykit.capture.http.telemetry import is_telemetry
@@ -52,13 +51,12 @@ def begin(method: str, url: str, headers: Headers, body: bytes, errors: Any = No
     scope = scopes.current()
     if scope is None or scope.silent:
         return None
-    call = calls.of(method, url, headers, body)
+    call, offered = calls.of(method, url, headers, body, scope.run.cutter)
     user_agent = next((value for name, value in headers if name.lower() == "user-agent"), "")
     if is_telemetry(urlsplit(url), user_agent):
         accepted = Outcome(status=200, headers=[("content-type", "application/json")], chunks=[b"{}"])
         return Exchange(Ticket(scope.run, scope, call, call, outcome=accepted)) if scope.run.is_rerun else None
-    if call.api:
-        functions.find(scope.run, calls.offered(providers.APIS[call.api], call.body))
+    functions.find(scope.run, offered)
     ticket = scope.run.begin(call, scope)
     return Exchange(ticket, errors) if ticket else None
 
@@ -82,7 +80,7 @@ class Exchange:
     def changed(self) -> tuple[str, str, Headers, bytes] | None:
         """The method, URL, headers and body to send, if they are not the program's own."""
         call, asked = self._ticket.call, self._ticket.asked
-        if replace(call, effect=asked.effect) == asked:
+        if call is asked or replace(call, effect=asked.effect) == asked:
             return None
         stale = (*_FRAMING, "host")
         headers = [(name, value) for name, value in call.headers if name.lower() not in stale]
@@ -220,10 +218,9 @@ class Exchange:
 
     def _outcome(self, error: BaseException | None, early: bool) -> Outcome:
         ending = outcome_of(error=error) if error else Outcome(ended="closed" if early else None)
-        ending = replace(ending, status=self._response.status)
+        status, lost = self._response.status, TOO_LARGE if self._size > MAX_BODY and self.streams else ending.lost
         try:
             headers, chunks = bodies.decoded(self._response.headers, self._response.chunks)
         except bodies.TooLarge:
-            return replace(ending, lost=TOO_LARGE)
-        too_large = self._size > MAX_BODY and self.streams
-        return replace(ending, headers=headers, chunks=chunks, lost=TOO_LARGE if too_large else ending.lost)
+            headers, chunks, lost = [], [], TOO_LARGE
+        return Outcome(error=ending.error, status=status, headers=headers, chunks=chunks, ended=ending.ended, lost=lost)

@@ -1,0 +1,123 @@
+"""Working on a request's new bytes alone gives what working on all of it would."""
+
+import json
+from unittest import mock
+
+import httpx
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from test_secrets import KEY, TRICKY, VALUES, strict_redactor
+
+import replaykit
+from replaykit.capture.http import calls
+from replaykit.cassette import secrets
+from replaykit.cassette.pieces import Cutter, cut
+from replaykit.cassette.ranges import Packer, Texts
+from replaykit.cassette.redaction import PLACEHOLDER, Redactor
+
+URL = "http://model.test/v1/chat/completions"
+LATE, SEAMED, OBJECTS = "late-secret-77", 'ab},{"cd-9', '7},{"role":"user'
+
+MESSAGES = st.builds(
+    lambda content, n: {"role": "user", "content": content, "n": n},
+    VALUES | st.sampled_from([LATE, SEAMED, {"password": LATE}, {"password": SEAMED}, [{"a": 1}, {"b": KEY}]]),
+    st.sampled_from([7, 123456]),
+)
+MOVES = st.one_of(
+    st.tuples(st.just("append"), MESSAGES),
+    st.tuples(st.just("append"), MESSAGES),
+    st.tuples(st.just("insert"), MESSAGES),
+    st.tuples(st.just("extend"), TRICKY),
+    st.tuples(st.sampled_from(["slide", "switch"]), st.none()),
+    st.tuples(st.just("learn"), st.sampled_from([LATE, SEAMED, OBJECTS])),
+)
+
+
+def said(text):
+    return {"role": "user", "content": text, "n": 7}
+
+
+@settings(max_examples=150)
+@example([("append", said(KEY[:9])), ("extend", KEY[9:])], True)
+@example([("append", said(LATE)), ("append", said("x")), ("append", said({"password": LATE}))], True)
+@example([("append", said(LATE)), ("append", said("x")), ("learn", LATE)], True)
+@example([("append", said(SEAMED)), ("append", said({"password": SEAMED}))], False)
+@example([("learn", OBJECTS), ("append", said("x")), ("append", said("y"))], True)
+@given(st.lists(MOVES, max_size=12), st.booleans())
+def test_what_is_stored_of_each_request_is_its_whole_text_redacted(moves, compact):
+    cutter, packer, texts = Cutter(), Packer(), Texts()
+    by_pieces, at_once = strict_redactor(), strict_redactor()
+    history, other, expected = [], [], []
+    for move, what in moves:
+        if move == "append":
+            history.append(what)
+        elif move == "insert":
+            history.insert(len(history) // 2, what)
+        elif move == "extend" and history and isinstance(history[-1]["content"], str):
+            history[-1] = said(history[-1]["content"] + what)
+        elif move == "slide":
+            history = history[1:]
+        elif move == "switch":
+            history, other = other, history
+        elif move == "learn":
+            for redactor in (by_pieces, at_once):
+                redactor.setting("SHOP_SECRET", what)
+        style = {"separators": (",", ":"), "ensure_ascii": False} if compact else {}
+        text = json.dumps({"pad": " " * 200, "messages": history}, **style)  # `text` remembers shorter ones.
+
+        pieces = cutter.cut(text.encode()).pieces
+        texts.add(packer.pack(by_pieces.pieces(pieces)))
+
+        assert pieces == cut(text)
+        expected.append(at_once.text(text))
+    assert [texts[number] for number in range(len(expected))] == expected
+
+
+@given(st.lists(st.lists(st.sampled_from(['{"a":"one of some length"}', '{"b":"é"}', ",", '"', "{", "}"]))))
+def test_any_bodies_come_back_whole_when_little_is_remembered(bodies):
+    cutter, packer, texts = Cutter(), Packer(), Texts()
+    bodies = ["[" + ",".join(parts) for parts in bodies * 4]
+    with mock.patch("replaykit.cassette.pieces._REMEMBERED_CHARACTERS", 0):
+        for body in bodies:
+            pieces = cutter.cut(body.encode()).pieces
+            texts.add(packer.pack(pieces))
+            assert pieces == cut(body)
+
+    assert all(texts[number] == body for number, body in enumerate(bodies))
+
+
+def test_each_message_is_scanned_and_stored_once_though_every_step_teaches_a_secret(tmp_path, monkeypatch):
+    scanned, find = [], secrets.find
+    monkeypatch.setattr(secrets, "find", lambda text: scanned.append(text) or find(text))
+    monkeypatch.setattr("replaykit.cassette.pieces._REMEMBERED_CHARACTERS", 20_000)
+    histories = [[], []]
+
+    def answer(request):
+        return httpx.Response(200, json={"access_token": f"token-number-{len(scanned)}"})
+
+    with replaykit.record(tmp_path / "run.jsonl"), httpx.Client(transport=httpx.MockTransport(answer)) as client:
+        for step in range(60):
+            histories[step % 2].append(said(f"Message <{step}> is long enough to be worth a range."))
+            client.post(URL, json={"model": "m", "messages": [said(f"Time: {step}"), *histories[step % 2][-10:]]})
+
+    stored = (tmp_path / "run.jsonl").read_text()
+    for step in range(60):
+        assert stored.count(f"<{step}>") == 1
+        assert "".join(scanned).count(f"<{step}>") <= 2  # As the last message, and then as one with more to follow.
+    assert replaykit.load(tmp_path / "run.jsonl").steps[-1].request["messages"][1:] == histories[1][-10:]
+    assert PLACEHOLDER in stored
+
+
+def test_the_model_and_its_tools_are_found_wherever_they_stand_in_a_history_seen_before():
+    tools = [{"type": "function", "function": {"name": name}} for name in ("refund", "status")]
+    cutter, notes = Cutter(), [{"a": 1}, {"b": 2}]
+    for count in range(2, 6):
+        request = {"messages": [said(n) for n in range(count)], "model": "m", "x": notes, "tools": tools, "y": notes}
+
+        call, offered = calls.of("POST", URL, [], json.dumps(request).encode(), cutter)
+
+        assert (call.name, list(offered), call.request) == ("m", ["refund", "status"], request)
+
+
+def test_a_text_that_is_not_json_is_scanned_whole():
+    assert "ab}" not in Redactor({}).request(f"password = '{SEAMED}'")
