@@ -13,6 +13,7 @@ Origin = Literal["user", "library", "python", "replaykit"]
 _PYTHON = sysconfig.get_path("stdlib") + os.sep
 _REPLAYKIT = os.path.dirname(__file__) + os.sep
 _GO_BETWEENS = {"random", "uuid", "os", "collections.abc", "_collections_abc", "email.utils"}
+_DEBUGGING = ("bdb", "pdb", "_pydevd", "replaykit.capture.breakpoints")
 
 _adopted: set[str] = set()
 
@@ -130,7 +131,7 @@ def is_debugging() -> bool:
     """Whether any thread is at a debugger's prompt."""
     for frame in sys._current_frames().values():
         outer: FrameType | None = frame
-        while outer and not str(outer.f_globals.get("__name__")).startswith(("bdb", "pdb", "_pydevd")):
+        while outer and not str(outer.f_globals.get("__name__")).startswith(_DEBUGGING):
             outer = outer.f_back
         if outer:
             return True

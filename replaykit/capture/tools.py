@@ -256,11 +256,11 @@ class _Step:
             if is_cancellation(error):
                 self.ticket.run.close(self.ticket, Outcome(ended="cancelled", awaited=self.is_awaited))
             raise
+        self._outcome = breakpoints.visit(self.ticket, self._outcome)
         self.ticket.run.close(self.ticket, replace(self._outcome, awaited=self.is_awaited))
 
     def deliver(self) -> Any:
         outcome = self._outcome
-        breakpoints.visit(self.ticket, outcome)
         if self.must_run and not outcome.edited:
             if self._error:
                 raise self._error

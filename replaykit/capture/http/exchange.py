@@ -133,12 +133,14 @@ class Exchange:
 
     def answer(self) -> tuple[int, Headers]:
         """The status and headers to give the program. Raises what the call raised, if it got none."""
+        self._ticket.outcome = breakpoints.visit(self._ticket, self._served)
         if self._served.status is None:
             with self._ending():
                 wait(self._ticket)
         return self._head()
 
     async def aanswer(self) -> tuple[int, Headers]:
+        self._ticket.outcome = breakpoints.visit(self._ticket, self._served)
         if self._served.status is None:
             with self._ending():
                 await await_turn(self._ticket)
@@ -175,7 +177,6 @@ class Exchange:
 
     def _head(self) -> tuple[int, Headers]:
         outcome = self._served
-        breakpoints.visit(self._ticket, outcome)
         if outcome.status is None:
             self._raise_error()
             raise self._ticket.run.cannot_replay(self._ticket, "it has no response")
