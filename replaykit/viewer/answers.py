@@ -1,0 +1,46 @@
+"""Questions that were put to a run, and their answers as the page shows them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from replaykit.analysis.blame import Blame
+from replaykit.analysis.whatif import WhatIf
+from replaykit.cassette.format import dumps
+
+
+@dataclass
+class Question:
+    kind: Literal["whatif", "blame"]
+    run: int
+    flags: list[str]
+    """What was asked, as the command's arguments."""
+    command: str
+    state: Literal["running", "answered", "stopped", "failed"] = "running"
+    answer: dict[str, Any] | None = None
+    """For a what-if that is running, the answer so far."""
+    done: int = 0
+    total: int = 0
+    model_calls: int = 0
+    error: str | None = None
+
+
+def command(kind: str, path: str, flags: Sequence[str], options: Sequence[str]) -> str:
+    return shlex.join(["replaykit", kind, path, *flags, *options])
+
+
+def of_what_if(answer: WhatIf) -> dict[str, Any]:
+    return _with_calls_as_text(answer.to_json()) | {"saved": [], "has_control": answer.control is not answer.edited}
+
+
+def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]:
+    again = answer.rescue and command("whatif", path, answer.rescue.flags, options)
+    return _with_calls_as_text(answer.to_json()) | {"again": again}
+
+
+def _with_calls_as_text(answer: dict[str, Any]) -> dict[str, Any]:
+    return answer | {
+        name: [f"{call['name']} {dumps(call['request'])}" for call in answer.get(name, ())]
+        for name in ("held", "stubbed", "today")
+    }

@@ -1,0 +1,209 @@
+"""Put the page's questions to a run, one at a time, through the functions that the commands use.
+
+The page chooses the edits and the number of samples. The program, the check and the model are fixed when
+the viewer starts, and nothing here can let a held tool run or read a file.
+"""
+
+import logging
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from replaykit import questions
+from replaykit.analysis import forks
+from replaykit.analysis.blame.evidence import Spend
+from replaykit.analysis.checks import Judge
+from replaykit.analysis.whatif import WhatIf
+from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.reader import load
+from replaykit.engine import edits as editing
+from replaykit.engine.plan import Edit
+from replaykit.errors import CassetteError, ReplaykitError
+from replaykit.runner import programs
+from replaykit.session import Session
+from replaykit.viewer import answers
+from replaykit.viewer.answers import Question
+from replaykit.viewer.library import Library
+
+_MOST_SAMPLES = 1000
+_SECONDS_TO_STOP = 2
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the command line said about probing."""
+
+    program: Sequence[str] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """A session's."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    like: Sequence[str] = ()
+    shared_words: Sequence[str] = ()
+    """The arguments that make a command run and judge the program as the page does."""
+    blame_words: Sequence[str] = ()
+
+
+@dataclass
+class _Draft:
+    flags: list[str] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    start: str | None = None
+    samples: int | None = None
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Asker:
+    def __init__(self, library: Library, setting: Setting) -> None:
+        self.asked: list[Question] = []
+        self.setting = setting
+        self._library = library
+        self._forks = tempfile.TemporaryDirectory(prefix="replaykit-forks-", ignore_cleanup_errors=True)
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._worker: threading.Thread | None = None
+
+    def session(self, cassette: Cassette, samples: int | None = None) -> Session:
+        options = {**self.setting.options, "allow": None} | ({"samples": samples} if samples else {})
+        return Session(cassette, self.setting.program, **options)
+
+    def check_setting(self) -> None:
+        """Refuse a bad option at the start. A run that cannot be probed is no error: it can still be read."""
+        given = self.setting.options
+        Judge(given.get("expect"), given.get("check"))
+        for path in self.setting.like:
+            load(path)
+        if self.setting.program:
+            programs.typed(self.setting.program)
+
+    def offer(self, cassette: Cassette) -> dict[str, Any]:
+        """What probing this run would do, or why it cannot be done."""
+        try:
+            session = self.session(cassette)
+        except ReplaykitError as error:
+            return {"refusal": str(error)}
+        return {
+            "program": str(session.program),
+            "samples": session.options.get("samples", questions.SAMPLES),
+            "budget": session.options.get("budget", questions.BUDGET),
+            "blame": self._command("blame", cassette, self.setting.blame_words),
+        }
+
+    def check(self, run: int, flags: object) -> dict[str, Any]:
+        """The command that matches a what-if, or the error that asking it would meet."""
+        cassette, draft = self._library.open(run), _read(flags)
+        forks.fork_point(cassette, self.session(cassette).plan, draft.edits, draft.start)
+        return {"command": self._command("whatif", cassette, draft.flags)}
+
+    def what_if(self, run: int, flags: object) -> None:
+        cassette, draft = self._library.open(run), _read(flags)
+        session = self.session(cassette, draft.samples)
+        question = Question("whatif", run, draft.flags, self.check(run, flags)["command"])
+
+        def progress(answer: WhatIf, total: int) -> None:
+            for path in answer.saved[len(saved) :]:
+                saved.append(path)
+                try:
+                    self._library.add(path)
+                except CassetteError as error:
+                    self._library.skipped.append(str(error))
+            question.answer, question.model_calls = answers.of_what_if(answer), answer.model_calls
+            self._advance(question, answer.edited.total + answer.control.total * question.answer["has_control"], total)
+
+        def work() -> dict[str, Any]:
+            folder = os.path.join(self._forks.name, str(len(self.asked)))
+            return answers.of_what_if(questions.what_if(session, draft.edits, draft.start, folder, progress))
+
+        saved: list[str] = []
+        self._start(question, work)
+
+    def blame(self, run: int) -> None:
+        cassette, setting = self._library.open(run), self.setting
+        session = self.session(cassette)
+        question = Question("blame", run, [], self._command("blame", cassette, setting.blame_words))
+
+        def progress(spent: Spend, budget: int) -> None:
+            question.model_calls = spent.calls
+            self._advance(question, spent.probes, budget)
+
+        def work() -> dict[str, Any]:
+            answer = questions.blame(session, setting.roles, setting.like, (), None, progress)
+            return answers.of_blame(answer, cassette.path, setting.shared_words)
+
+        self._start(question, work)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def close(self) -> None:
+        self.stop()
+        if self._worker:
+            self._worker.join(_SECONDS_TO_STOP)  # Probes that are still running end with this process.
+        self._forks.cleanup()
+
+    def _command(self, kind: str, cassette: Cassette, flags: Sequence[str]) -> str:
+        return answers.command(kind, cassette.path, flags, self.setting.shared_words)
+
+    def _advance(self, question: Question, done: int, total: int) -> None:
+        question.done, question.total = done, total
+        if self._stop.is_set():
+            raise _Stopped
+
+    def _start(self, question: Question, work: Callable[[], dict[str, Any]]) -> None:
+        def settle() -> None:
+            try:
+                question.answer = work()
+                question.state = "answered"
+            except _Stopped:
+                question.state = "stopped"
+            except ReplaykitError as error:
+                question.error, question.state = str(error), "failed"
+            except BaseException as error:  # Or the page would wait for ever.
+                logging.getLogger("replaykit").exception("%s failed", question.command)
+                question.error, question.state = f"{error!r}. The terminal has the traceback.", "failed"
+
+        with self._lock:
+            if any(other.state == "running" for other in self.asked):
+                raise ReplaykitError("Another question is still being answered. Wait for it, or stop it.")
+            self._stop.clear()
+            self.asked.append(question)
+            self._worker = threading.Thread(target=settle, daemon=True)
+            self._worker.start()
+
+
+def _read(flags: object) -> _Draft:
+    if not (isinstance(flags, list) and len(flags) % 2 == 0 and all(isinstance(word, str) for word in flags)):
+        raise ReplaykitError("A what-if is a list of flags, each followed by its value.")
+    draft = _Draft()
+    for flag, text in zip(flags[::2], flags[1::2], strict=True):
+        match flag:
+            case "--set":
+                target, typed = editing.split(text)
+                # On a command line, @ would name a file.
+                typed = dumps(typed) if typed.startswith("@") else typed
+                value, text = parse(typed), f"{target}={typed}"
+                is_infinite = isinstance(value, float) and not math.isfinite(value)
+                draft.edits.append(editing.setting(target, typed if is_infinite else value, typed.strip()))
+            case "--raise" if all(parts := text.partition("=")):
+                draft.edits.append(editing.raising(parts[0], parts[2]))
+            case "--self-check":
+                draft.edits.append(editing.self_checking(text))
+            case "--reread":
+                draft.edits.append(editing.rereading(text))
+            case "--from":
+                draft.start = text
+            case "--samples":
+                if type(samples := parse(text)) is not int or not 1 <= samples <= _MOST_SAMPLES:
+                    raise ReplaykitError(f"The samples must be a whole number from 1 to {_MOST_SAMPLES:,}.")
+                draft.samples = samples
+            case _:
+                raise ReplaykitError(f"The page cannot ask for {flag} {text}. Use replaykit whatif in a terminal.")
+        draft.flags += [flag, text]
+    return draft

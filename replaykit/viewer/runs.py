@@ -1,0 +1,99 @@
+"""A run as the page shows it: its outline, who handed work to whom, and how a fork differs from it."""
+
+import itertools
+from typing import Any
+
+from replaykit.analysis import comparison
+from replaykit.analysis.roles import Roles
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine.paths import excerpts
+from replaykit.providers import Json
+from replaykit.viewer import steps
+
+_CHANGES_SHOWN = 4
+_LONGEST_SIDE = 4000
+_EXCERPT = 450
+
+
+def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
+    finish = cassette.finish
+    status = finish and finish.exit_status and f"exit status {finish.exit_status}"
+    return {
+        "program": cassette.header.program and cassette.header.program.target,
+        "output": cassette.output,
+        "error": (finish and (finish.error or (finish.stop and finish.stop.message))) or status or None,
+        "warnings": [
+            *(f"Incomplete: {gap}." for gap in cassette.gaps),
+            *(f"Not captured: {entry.kind} {entry.name}: {entry.reason}." for entry in cassette.uncaptured),
+        ],
+        "agents": [
+            {"name": name, "role": roles.of(step).name, "guessed": roles.of(step).guessed}
+            for name, step in _first_steps(cassette).items()
+        ],
+        "steps": [steps.row(step) for step in cassette.steps],
+    }
+
+
+def handoffs(cassette: Cassette) -> list[tuple[int, int]]:
+    """Pairs of steps: one agent's output, and the step of another agent that first saw it."""
+    agents = _first_steps(cassette)
+    if len(agents) < 2:
+        return []
+    from replaykit.analysis.provenance import Provenance
+
+    provenance = Provenance(cassette)
+    found: list[tuple[int, int]] = []
+    for before, step in itertools.pairwise(cassette.steps):
+        sources = [cassette.step(n) for n in provenance.news(step.n) if n < step.n]
+        latest = {source.agent: source.n for source in sources if source.agent != step.agent and source.kind != "input"}
+        # Where the text shows nothing, an agent that takes over another's thread was still handed the run.
+        if not latest and before.agent != step.agent and before.start.lane == step.start.lane:
+            latest = {} if before.kind == "input" else {before.agent: before.n}
+        found += ((n, step.n) for n in latest.values())
+    return found
+
+
+def diff(left: Cassette, right: Cassette) -> dict[str, Any]:
+    return {
+        "outputs": [left.output, right.output],
+        "pairs": [
+            {"same": pair.same, "left": _side(pair.left), "right": _side(pair.right)} | _asked_otherwise(pair)
+            for pair in comparison.diff(left, right).pairs
+        ],
+    }
+
+
+def _first_steps(cassette: Cassette) -> dict[str, Step]:
+    """The input is nobody's work, so it alone does not make an agent."""
+    first: dict[str, Step] = {}
+    for step in [step for step in cassette.steps if step.kind != "input"] or cassette.steps:
+        first.setdefault(step.agent, step)
+    return first
+
+
+def _side(step: Step | None) -> dict[str, Any] | None:
+    if step is None:
+        return None
+    said = steps.said(step)
+    cut = said[:_LONGEST_SIDE] + "…" * (len(said) > _LONGEST_SIDE)
+    return {"n": step.n, "kind": step.kind, "name": step.name, "agent": step.agent, "said": cut}
+
+
+def _asked_otherwise(pair: comparison.Pair) -> dict[str, Any]:
+    changes = [change for change in pair.changes if change.part == "request"]
+    return {
+        "asked": [{"path": c.path, "sides": _around(c.left, c.right)} for c in changes[:_CHANGES_SHOWN]],
+        "more": max(0, len(changes) - _CHANGES_SHOWN),
+    }
+
+
+def _around(left: Json, right: Json) -> list[str]:
+    """Two values, cut to where they part. Prompts stay as they read, without JSON's escapes."""
+    if not (isinstance(left, str) and isinstance(right, str)):
+        return [*excerpts(left, right, _EXCERPT)]
+    shared = next(
+        (at for at, (a, b) in enumerate(zip(left, right, strict=False)) if a != b), min(len(left), len(right))
+    )
+    start = max(0, shared - _EXCERPT // 3)
+    end = start + _EXCERPT
+    return ["…" * (start > 0) + text[start:end] + "…" * (len(text) > end) for text in (left, right)]

@@ -1,0 +1,140 @@
+// Blame: the button that starts the search, and then its answer with the evidence.
+
+import { chanceChart } from "./chart.js";
+import { byId, h, show } from "./dom.js";
+import { count, percent, plural } from "./format.js";
+import { address } from "./navigation.js";
+import {
+  agentName,
+  armRow,
+  askButton,
+  commandLine,
+  heading,
+  note,
+  smallPrint,
+  stepLink,
+  stopButton,
+  titleOf,
+  unprobed,
+  warning,
+} from "./parts.js";
+import { blameOn, canProbe, state, stepAt, watch } from "./state.js";
+
+const MEANINGS = {
+  trigger: "A truthful input or result that set the mistake off",
+  origin: "Where the mistake entered the run",
+  decisive: "Where the run was lost",
+};
+const LONGEST_PATH = 24;
+
+export function startBlame() {
+  watch(["run", "blame", "busy"], () => show(byId("blame"), state.run && panel()));
+}
+
+export function blameSentence(blame) {
+  const step = stepAt(blame.decisive_step);
+  const who = [agentName(step.agent), h("span.plain", ` (${blame.role}${blame.role_guessed ? ", a guess" : ""})`)];
+  const mistake = blame.origin_step ? ["the mistake of ", stepLink(blame.origin_step)] : "an earlier mistake";
+  let what = [who, " had the duty to catch ", mistake, ", could have, and did not."];
+  if (step.kind !== "model")
+    what = [`the ${step.kind} result given to `, who, " lost the run, and no later step could save it."];
+  else if (blame.origin_step === step.n) what = [who, " made the mistake that lost the run."];
+  return [stepLink(step.n, `Step ${step.n}`), " is decisive: ", what];
+}
+
+function panel() {
+  const { blame: question, run } = state;
+  if (!question) return [heading("Blame"), offer(run.probing)];
+  const { answer, done, total, model_calls: calls } = question;
+  if (question.state === "running") {
+    return [
+      heading("Blame", stopButton()),
+      h("p.verdict", h("b.working", "Searching for the decisive step")),
+      h("progress", { value: done, max: total || 1 }),
+      note(
+        total
+          ? `${done} of at most ${plural(total, "probe")} · ${plural(calls, "model call")}`
+          : "Starting the program",
+      ),
+    ];
+  }
+  if (!answer)
+    return [
+      heading("Blame"),
+      warning(question.error ?? "Stopped. Another search resumes from here."),
+      offer(run.probing),
+    ];
+  if (answer.verdict === "not_failed") {
+    return [
+      heading("Blame"),
+      h("p", "The run did not fail, so there is nothing to blame."),
+      note("If it should count as a failure, say what a pass is with --expect REGEX or --check FILE.py:FUNCTION."),
+    ];
+  }
+  const isFound = answer.verdict === "found";
+  const chart = chanceChart(answer);
+  return [
+    heading("Blame", isFound && h("span.faint", `${percent(Math.min(answer.confidence, 0.99))} confidence`)),
+    isFound
+      ? chain(answer)
+      : [h("p.verdict", h("b.inconclusive", "Inconclusive: no step is blamed")), h("p", answer.reason)],
+    chart && [h("h3", "Chance of passing, drawn afresh from a step"), chart],
+    answer.path.length > 1 && [h("h3", "Path of the fault ", unprobed()), path(answer.path)],
+    answer.rescue ? rescue(answer) : commandLine(question.command),
+    smallPrint(answer),
+  ];
+}
+
+function offer(probing) {
+  if (!probing) return note("This report holds no blame. To write one that does: replaykit blame FILE -o report.html");
+  if (probing.refusal)
+    return [h("p", "This run can be read, but not probed from here."), h("p.note.prose", probing.refusal)];
+  return [
+    h("p", "Fork the run from its steps, to find the one that lost it."),
+    askButton(state.run.outcome === "pass" ? "" : "primary", "Find the decisive step", "blame"),
+    note(
+      "Runs ",
+      h("code", probing.program),
+      ` up to ${count(probing.budget)} times, with live model calls. Writes are held.`,
+    ),
+  ];
+}
+
+function chain(blame) {
+  const steps = [...new Set([blame.trigger_step, blame.origin_step, blame.decisive_step])].filter(Boolean).map(stepAt);
+  const link = (step) => {
+    const [name] = blameOn(step.n);
+    return h(
+      `a.${name}`,
+      { href: address({ step: step.n }), title: MEANINGS[name] },
+      h(
+        ".row-title",
+        h(`span.tag.${name}`, name),
+        h("b", step.n),
+        step.kind === "model" ? agentName(step.agent) : h("span.line", titleOf(step)),
+        name === "trigger" && !blame.trigger_probed && unprobed(),
+      ),
+      h(".excerpt", step.preview),
+    );
+  };
+  return h(".chain", steps.map(link));
+}
+
+function path(steps) {
+  const shown = steps.length > LONGEST_PATH ? [...steps.slice(0, LONGEST_PATH - 4), null, ...steps.slice(-3)] : steps;
+  return h(
+    "p.path",
+    shown.map((n, index) => [index > 0 && " → ", n ? stepLink(n, n) : "…"]),
+  );
+}
+
+function rescue({ rescue: { description, edited, control, flags }, again }) {
+  return [
+    h("h3", "The smallest change found that saves it"),
+    h("p", description[0].toUpperCase() + description.slice(1)),
+    armRow("Changed", edited),
+    armRow("Unchanged", control),
+    commandLine(again),
+    canProbe() && askButton("small", "Run this what-if", "whatif", flags),
+  ];
+}

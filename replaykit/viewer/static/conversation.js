@@ -1,0 +1,87 @@
+// A model call as a conversation: what it had been sent before, what is new, and its reply.
+
+import { fill, h } from "./dom.js";
+import { asText, editOnDemand, editor } from "./editing.js";
+import { indented, isJson, plural } from "./format.js";
+import { stepLink } from "./parts.js";
+import { state } from "./state.js";
+import { coloured, folded, marked } from "./text.js";
+
+const MESSAGES_AT_A_TIME = 40;
+
+export function conversation({ n, since, messages, reply }) {
+  const draw = (message) => bubble(message, message.target && `${n}.${message.target}`);
+  const isEdited = (message) => state.edits.has(`${n}.${message.target}`);
+  const sections = stretches(messages).map((stretch) => {
+    if (!stretch[0].new) return earlier(stretch, draw, stretch.some(isEdited));
+    const title = since ? ["New since ", stepLink(since)] : "Sent";
+    return h("section.sent", { is: { fresh: since } }, h("header", h("h3", title)), latest(stretch, draw));
+  });
+  const repeats = since && messages.length > 0 && !messages.some((message) => message.new);
+  return [
+    sections,
+    repeats && h("p.note", "Nothing is new since ", stepLink(since), "."),
+    reply && h("section.result", h("header", h("h3", "Reply")), bubble(reply, `${n}.text`, 40)),
+  ];
+}
+
+/** Neighbours that are all new, or all old. */
+function stretches(messages) {
+  const found = [];
+  for (const message of messages) {
+    if (found.length && found.at(-1)[0].new === message.new) found.at(-1).push(message);
+    else found.push([message]);
+  }
+  return found;
+}
+
+function earlier(messages, draw, open) {
+  const inside = h("div");
+  const isPrompt = messages.length === 1 && messages[0].role === "system";
+  const summary = h(
+    "summary",
+    isPrompt ? "The same system prompt" : `${plural(messages.length, "message")} sent before`,
+  );
+  const ontoggle = () => inside.firstChild || fill(inside, latest(messages, draw));
+  return h("details.earlier", { open, ontoggle }, summary, inside);
+}
+
+function latest(messages, draw) {
+  const rest = messages.slice(0, -MESSAGES_AT_A_TIME);
+  const before = h("div");
+  const onclick = () => fill(before, latest(rest, draw));
+  fill(before, rest.length > 0 && h("button.more", { onclick }, `${plural(rest.length, "earlier message")}`));
+  return [before, messages.slice(-MESSAGES_AT_A_TIME).map(draw)];
+}
+
+function bubble(message, target, lines = 14) {
+  const { role, text, thinking, calls = [] } = message;
+  const view = [
+    text && words(message, lines),
+    calls.map((call) => h(".call", h("b", marked(call.name)), folded("span", `(${call.arguments})`))),
+    !text && !calls.length && h("span.faint", "(nothing)"),
+  ];
+  const placeholder = calls.length > 0 && "A reply to give in place of the call";
+  const [button, place] = editOnDemand("Edit", target, view, () =>
+    editor(target, text, { spell: asText, placeholder }),
+  );
+  return h(
+    ".message",
+    { "data-role": role },
+    h(".speaker", h("span.line", role), button),
+    h(".speech", thinking && folded(".thinking", thinking, { lines: 4 }), place),
+  );
+}
+
+function words({ text, new_lines: newLines }, lines) {
+  if (newLines) {
+    const fresh = new Set(newLines);
+    const draw = (shown) =>
+      shown.split("\n").map((line, index) => h(fresh.has(index) ? "ins" : "span.known", marked(line), "\n"));
+    return folded(".prose", text, { lines, draw, from: text.split("\n", newLines[0] ?? 0).join("\n").length });
+  }
+  if (/^\s*[[{]/.test(text) && isJson(text)) {
+    return folded("pre", text.length > 100 ? indented(text) : text, { lines, draw: coloured });
+  }
+  return folded(".prose", text, { lines });
+}

@@ -1,0 +1,98 @@
+// Small pieces that several panels share.
+
+import { fill, h } from "./dom.js";
+import { count, percent, plural } from "./format.js";
+import { address, ask } from "./navigation.js";
+import { complain, state } from "./state.js";
+
+const OUTCOMES = { pass: "Passed", fail: "Failed", inconclusive: "Inconclusive" };
+const COLOURS = 8;
+const MOST_CELLS = 50;
+const MOST_LISTED = 5;
+
+export const outcomeBadge = (outcome) => h(`span.badge.${outcome ?? "unknown"}`, OUTCOMES[outcome] ?? "No outcome");
+export const stepLink = (n, text = `step ${n}`) => h("a", { href: address({ step: n }) }, text);
+export const heading = (title, ...more) => h("header", h("h2", title), more);
+export const note = (...content) => h("p.note", content);
+export const warning = (text) => text && h("p.warning", text);
+export const titleOf = (step) => (["input", "tool"].includes(step.kind) ? step.name : `${step.kind} ${step.name}`);
+
+export const unprobed = () =>
+  h("span.tag.unprobed", { title: "Read from the trace. No probe has tested it." }, "unprobed");
+
+export function colourOf(agent) {
+  const index = state.run.agents.findIndex(({ name }) => name === agent);
+  return index < 0 ? "var(--faint)" : `var(--agent-${index % COLOURS})`;
+}
+
+export const agentName = (agent) => h("span.agent", { style: { "--agent": colourOf(agent) }, title: agent }, agent);
+
+export function copyButton(label, text) {
+  const button = h("button.quiet.small", { type: "button" }, label);
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(text());
+      fill(button, "Copied");
+    } catch {
+      fill(button, "Cannot copy");
+    }
+    setTimeout(() => fill(button, label), 1500);
+  });
+  return button;
+}
+
+export const commandLine = (command) =>
+  h(
+    ".command",
+    h("code", command),
+    copyButton("Copy", () => command),
+  );
+
+export function askButton(selector, label, action, flags) {
+  const onclick = () => ask(action, flags).catch(complain);
+  return h(`button.${selector}`, { type: "button", onclick, disabled: state.busy !== null }, label);
+}
+
+/** While probes run, panels are redrawn between a press and its release, so a click would be lost. */
+export function stopButton() {
+  const stop = () => ask("stop").catch(complain);
+  return h("button.quiet.small", { type: "button", onpointerdown: stop, onclick: (e) => e.detail || stop() }, "Stop");
+}
+
+/** A cell for each probe of an arm, with empty ones for those still to come. */
+export function armRow(label, arm, planned = 0) {
+  const done = arm.passed + arm.failed + arm.inconclusive;
+  const groups = { pass: arm.passed, fail: arm.failed, inconclusive: arm.inconclusive, waiting: planned - done };
+  const cells = Object.entries(groups).map(([kind, size]) => {
+    if (size <= 0) return null;
+    if (Math.max(done, planned) > MOST_CELLS) return h(`i.${kind}`, { style: { "flex-grow": size } });
+    return Array.from({ length: size }, () => h(`i.${kind}`));
+  });
+  const unsure = arm.inconclusive > 0 && `, ${arm.inconclusive} inconclusive`;
+  const range = done > 0 && h("span.faint", { title: "95% interval" }, arm.interval.map(percent).join("–"));
+  return h(
+    ".arm",
+    h(".arm-words", h("span.arm-name", label), h("span", h("b", `${arm.passed}/${done}`), " pass", unsure), range),
+    h(".cells", { "aria-hidden": "true" }, cells),
+  );
+}
+
+/** The calls that probes did not answer from the recording, and what the probes cost. */
+export function smallPrint(answer) {
+  const listed = (title, calls, advice) =>
+    calls.length > 0 &&
+    h(
+      ".listed",
+      h("b", title),
+      calls.slice(0, MOST_LISTED).map((call) => h("code.line", { title: call }, call)),
+      calls.length > MOST_LISTED && `and ${count(calls.length - MOST_LISTED)} more. `,
+      advice,
+    );
+  const spent = [answer.probes && plural(answer.probes, "probe"), plural(answer.model_calls, "model call")];
+  return [
+    listed("Held, not run", answer.held, "To answer such a call, start the viewer with --stub TOOL=VALUE."),
+    listed("Answered by a stub", answer.stubbed),
+    listed("Read from today's world, not the incident's", answer.today),
+    note([...spent, plural(answer.tokens, "token")].filter(Boolean).join(" · ")),
+  ];
+}

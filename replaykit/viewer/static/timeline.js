@@ -1,0 +1,143 @@
+// The steps in order. Only the rows in view exist, so a long run costs no more than a short one.
+
+import { byId, fill, h } from "./dom.js";
+import { duration } from "./format.js";
+import { Lanes, ROW } from "./lanes.js";
+import { select } from "./navigation.js";
+import { agentName, titleOf } from "./parts.js";
+import { blameOn, findingsOn, state, stepAt, watch } from "./state.js";
+import { marked } from "./text.js";
+
+const SPARE_ROWS = 8;
+const DEEPEST_INSET = 4;
+const RAIL_SLOTS = 250;
+const SOURCES = { stub: "stub", today: "today's world" };
+
+const rows = byId("rows");
+const sheet = h(".sheet");
+let lanes;
+let drawn = "";
+
+export function startTimeline() {
+  fill(rows, sheet);
+  const whenOpen = (draw) => () => state.run && draw();
+  watch(["run"], whenOpen(open));
+  watch(["run", "n"], whenOpen(reveal));
+  watch(
+    ["run", "n", "blame", "handoffs", "diagnosis", "matches"],
+    whenOpen(() => drawRows(true)),
+  );
+  watch(["run", "blame", "diagnosis", "matches"], whenOpen(drawRail));
+  rows.addEventListener("scroll", whenOpen(drawRows), { passive: true });
+  new ResizeObserver(whenOpen(drawRows)).observe(rows);
+}
+
+export function stepTags(step) {
+  const findings = findingsOn(step.n);
+  return [
+    blameOn(step.n).map((name) => h(`span.tag.${name}`, name)),
+    step.status !== "ok" && h(`span.tag.${step.status}`, step.status),
+    step.edited && h("span.tag.edited", "edited"),
+    SOURCES[step.source] && h("span.tag", SOURCES[step.source]),
+    findings.length > 0 && h("span.tag.finding", { title: findings.map((it) => it.summary).join("\n") }, "finding"),
+  ];
+}
+
+function open() {
+  const { run } = state;
+  lanes = new Lanes(run);
+  sheet.style.setProperty("height", `${run.steps.length * ROW}px`);
+  sheet.style.setProperty("--lanes", `${lanes.width}px`);
+  sheet.style.setProperty("--digits", `${String(run.steps.at(-1)?.n ?? 0).length}ch`);
+  rows.scrollTop = 0;
+  fill(byId("agents"), run.agents.map(legend));
+}
+
+function legend({ name, role, guessed }) {
+  const own = () => state.run.steps.filter((step) => step.agent === name);
+  const onclick = () => select((own().find((step) => step.n > state.n) ?? own()[0]).n);
+  const duty = role !== "worker" && role !== name && h("span.faint", role + (guessed ? "?" : ""));
+  return h("button.quiet.small", { onclick, title: "Go to this agent's next step" }, agentName(name), duty);
+}
+
+function reveal() {
+  const top = state.run.places.get(state.n) * ROW;
+  const [above, below] = [rows.scrollTop - top, top + ROW - rows.scrollTop - rows.clientHeight];
+  if (Math.max(above, below) > 2 * ROW) rows.scrollTop = top - (rows.clientHeight - ROW) / 2;
+  else if (above > 0) rows.scrollTop -= above;
+  else if (below > 0) rows.scrollTop += below;
+}
+
+function drawRows(changed = false) {
+  const { steps } = state.run;
+  const first = Math.max(0, Math.floor(rows.scrollTop / ROW) - SPARE_ROWS);
+  const last = Math.min(steps.length, Math.ceil((rows.scrollTop + rows.clientHeight) / ROW) + SPARE_ROWS);
+  if (!changed && drawn === `${first}-${last}`) return;
+  drawn = `${first}-${last}`;
+  fill(
+    sheet,
+    steps.slice(first, last).map((step, offset) => row(step, first + offset)),
+    lanes.draw(first, last),
+  );
+  rows.setAttribute("aria-activedescendant", `row-${state.n}`);
+}
+
+function row(step, index) {
+  const { steps, agents } = state.run;
+  const takesOver =
+    agents.length > 1 && step.kind !== "input" && (steps[index - 1]?.agent !== step.agent || index === 1);
+  const attributes = {
+    id: `row-${step.n}`,
+    role: "option",
+    "aria-selected": String(step.n === state.n),
+    "aria-posinset": index + 1,
+    "aria-setsize": steps.length,
+    is: { dimmed: state.matches && !state.matches.has(step.n), lost: blameOn(step.n).includes("decisive") },
+    style: { top: `${index * ROW}px`, height: `${ROW}px`, "--inset": depth(step) },
+    onclick: () => select(step.n),
+  };
+  return h(
+    ".row",
+    attributes,
+    h("span.number", step.n),
+    h(
+      ".row-words",
+      h(
+        ".row-title",
+        takesOver && agentName(step.agent),
+        h(`span.line.name.${step.kind}`, marked(titleOf(step))),
+        stepTags(step),
+        step.kind !== "input" && step.seconds > 0 && h("span.time", duration(step.seconds)),
+      ),
+      h(`.line.preview.${step.status}`, marked(step.preview)),
+    ),
+  );
+}
+
+function depth(step) {
+  let found = 0;
+  for (let outer = step.parent; outer && found < DEEPEST_INSET; outer = stepAt(outer).parent) found++;
+  return found;
+}
+
+/** Beside the scroll bar: where in the whole run there is something to look at. */
+function drawRail() {
+  const { steps } = state.run;
+  const flagged = new Set(state.diagnosis?.findings.map((finding) => finding.step));
+  const slots = new Map();
+  const kinds = {
+    finding: (step) => flagged.has(step.n),
+    error: (step) => step.status !== "ok",
+    match: (step) => state.matches?.has(step.n),
+    decisive: (step) => blameOn(step.n).length > 0,
+  };
+  for (const [kind, applies] of Object.entries(kinds)) {
+    steps.forEach(
+      (step, index) =>
+        applies(step) && slots.set(Math.floor((RAIL_SLOTS * (index + 0.5)) / steps.length), [kind, step.n]),
+    );
+  }
+  const tick = ([slot, [kind, n]]) =>
+    h(`i.${kind}`, { style: { top: `${(100 * slot) / RAIL_SLOTS}%` }, title: `Step ${n}`, onclick: () => select(n) });
+  fill(byId("rail"), steps.length * ROW > rows.clientHeight && [...slots].map(tick));
+}

@@ -1,0 +1,159 @@
+"""A step as the page shows it: a row of the timeline, the step in full, and its text for searching.
+
+Recorded values go to the page as text, because JavaScript would round a long id and reorder numeric keys.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine import paths
+from replaykit.providers import Json, Message, ToolCall
+from replaykit.text import one_line
+
+_PREVIEW = 160
+_MOST_FIELDS = 40
+
+
+def row(step: Step) -> dict[str, Any]:
+    end = step.end
+    return {
+        **{name: getattr(step, name) for name in ("n", "kind", "name", "agent", "status", "parent", "seconds", "at")},
+        "source_id": step.source_id,
+        "tokens": step.usage and [step.usage.input, step.usage.output],
+        "edited": bool(end and end.edited),
+        "source": end and end.source,
+        "preview": one_line(said(step), _PREVIEW),
+    }
+
+
+def said(step: Step) -> str:
+    """What came back, in the fewest words that lose nothing."""
+    if step.status == "unfinished":
+        return "started, outcome unknown"
+    if step.kind == "model" and (reply := "\n".join(filter(None, [_words(_reply(step)), step.error]))):
+        return reply
+    if step.kind == "http" and isinstance(result := step.result, dict) and "status" in result:
+        return f"{result['status']} {_plain(result.get('body'))}"
+    return step.error or _plain(step.result)
+
+
+def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
+    previous = _previous_call(cassette, step)
+    is_chat = bool(_messages(step) or step.text or step.tool_calls)
+    has_result = step.outcome is not None and not (step.error and step.result is None)
+    return {
+        "n": step.n,
+        "since": previous and previous.n,
+        "messages": _conversation(step, previous, editable),
+        "reply": _message(_reply(step)) | {"thinking": step.thinking} if is_chat and step.outcome else None,
+        "error": step.error,
+        "request": (dumps(step.request) if step.kind == "http" else step.call.body) or None,
+        "result": dumps(step.result) if has_result else None,
+        "request_fields": None if is_chat or step.request is None else _fields(step.request, "request"),
+        "result_fields": _fields(step.result, "result") if has_result and not is_chat else None,
+    }
+
+
+def searchable(cassette: Cassette, step: Step) -> str:
+    """Only what the step added, or a word in the first prompt would match every call after it."""
+    messages, previous = _messages(step), _previous_call(cassette, step)
+    asked = [_words(messages[index]) for index in _new(messages, _messages(previous))] if messages else []
+    request = "" if messages or step.request is None else _plain(step.request)
+    return "\n".join([step.agent, step.name, *asked, request, step.thinking or "", said(step)])
+
+
+def _previous_call(cassette: Cassette, step: Step) -> Step | None:
+    """The same agent's last model call: in this lane if there is one, since one agent may hold several talks."""
+    if step.kind != "model":
+        return None
+    latest = None
+    for other in reversed(cassette.steps[: cassette.steps.index(step)]):
+        if other.kind == "model" and other.agent == step.agent:
+            if other.start.lane == step.start.lane:
+                return other
+            latest = latest or other
+    return latest
+
+
+@functools.lru_cache(maxsize=32)  # Each call is read once for itself, and once for the call after it.
+def _messages(step: Step | None) -> list[Message]:
+    return step.messages if step else []
+
+
+def _new(messages: list[Message], earlier: list[Message]) -> list[int]:
+    """The places of the messages that the earlier call did not send."""
+    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(messages, earlier, strict=False)))
+    moved = set(map(repr, earlier[shared:]))
+    return [index for index in range(shared, len(messages)) if repr(messages[index]) not in moved]
+
+
+def _conversation(step: Step, previous: Step | None, editable: bool) -> list[dict[str, Any]]:
+    messages, earlier = _messages(step), _messages(previous)
+    shown = list(map(_message, messages))
+    for index in _new(messages, earlier):
+        shown[index]["new"] = True
+        # Some agents rewrite one long prompt instead of adding messages.
+        if index < len(earlier) and earlier[index].role == messages[index].role:
+            known, lines = set(earlier[index].text.split("\n")), messages[index].text.split("\n")
+            if any(line.strip() and line in known for line in lines):
+                shown[index]["new_lines"] = [number for number, line in enumerate(lines) if line not in known]
+    if editable and messages:
+        places: dict[str, list[paths.Path]] = {}
+        for path, value in _leaves(step.request, ("request",), into_text=False):
+            if isinstance(value, str) and value:
+                places.setdefault(value, []).append(path)
+        for message in shown:
+            if len(found := places.get(message["text"], [])) == 1:
+                message["target"] = paths.spell(found[0])
+    return shown
+
+
+def _reply(step: Step) -> Message:
+    return Message("assistant", step.text or "", step.tool_calls)
+
+
+def _message(message: Message) -> dict[str, Any]:
+    shown: dict[str, Any] = {"role": message.role, "text": message.text}
+    if message.tool_calls:
+        shown["calls"] = [{"name": call.name, "arguments": _arguments(call)} for call in message.tool_calls]
+    return shown
+
+
+def _arguments(call: ToolCall) -> str:
+    if isinstance(call.arguments, dict):
+        return ", ".join(f"{name}={dumps(value)}" for name, value in call.arguments.items())
+    return _plain(call.arguments)
+
+
+def _words(message: Message) -> str:
+    return "\n".join(filter(None, [message.text, *(f"{c.name}({_arguments(c)})" for c in message.tool_calls)]))
+
+
+def _fields(value: Json, part: str) -> list[dict[str, str]]:
+    """Each value inside `value`, with its path and as it is typed in an edit. Empty if a table would be too long."""
+    leaves = list(itertools.islice(_leaves(value, (part,), into_text=True), _MOST_FIELDS + 1))
+    return [
+        {"target": paths.spell(path), "label": paths.spell(path[1:]), "text": _typed(leaf)}
+        for path, leaf in (leaves if len(leaves) <= _MOST_FIELDS else ())
+    ]
+
+
+def _leaves(value: Json, path: paths.Path, into_text: bool) -> Iterator[tuple[paths.Path, Json]]:
+    inner = parse(value) if into_text and isinstance(value, str) else value
+    if not (inner and isinstance(inner, dict | list)):
+        yield path, value
+        return
+    for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
+        yield from _leaves(item, (*path, key), into_text)
+
+
+def _typed(value: Json) -> str:
+    return value if isinstance(value, str) and parse(value) == value else dumps(value)
+
+
+def _plain(value: Json) -> str:
+    return value if isinstance(value, str) else dumps(value)
