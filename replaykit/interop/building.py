@@ -1,6 +1,7 @@
 """Turn a trace into a cassette, in memory or in a file. Both are redacted, and both have the same steps."""
 
 import hashlib
+import heapq
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -57,7 +58,7 @@ class Builder:
                     line["body"], line["binary"], line["chunks"] = redactor.chunks(outcome.chunks)
                     line["headers"] = redactor.headers(outcome.headers)
                 cassette.by_number[n].end = schema.End(t="end", n=n, time=self._time(entry.end), **line)
-        cassette.missed = [schema.Uncaptured(**lack) for lack in self._lacks()]
+        cassette.missed = [schema.Uncaptured(**redactor.value(lack)) for lack in self._lacks()]
         cassette.finish = schema.Finish(t="finish", **redactor.value(self._finish()))
         return cassette
 
@@ -83,22 +84,31 @@ class Builder:
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
     def _events(self) -> Iterator[tuple[Entry, bool]]:
-        """Each start and end in order. A step whose end has no time ends when the next one starts."""
-        running: list[Entry] = []
-        for entry in self._trace.entries:
-            ended = [
-                earlier
-                for earlier in reversed(running)
-                if not _is_inside(entry, earlier) and (None in (earlier.end, entry.start) or earlier.end <= entry.start)  # type: ignore[operator]
-            ]
-            yield from ((earlier, True) for earlier in sorted(ended, key=lambda earlier: earlier.end or 0))
-            running = [earlier for earlier in running if earlier not in ended] + [entry] * entry.finished
+        """Each start and end in order. A step with no time for its end ends as soon as it can."""
+        running: list[tuple[float, int, Entry]] = []
+        ends: dict[Entry, float] = {}
+        for entry in reversed(self._trace.entries):
+            ends[entry] = max(ends.get(entry, 0), entry.end or 0)
+            if entry.parent:
+                ends[entry.parent] = max(ends.get(entry.parent, 0), ends[entry])
+        last_inside = {entry.parent: n for entry, n in self._numbers.items()}
+        for entry in reversed(self._trace.entries):
+            last_inside[entry.parent] = max(last_inside[entry.parent], last_inside.get(entry, 0))
+        now = 0.0
+        for entry, n in self._numbers.items():
+            # A call that only the conversation shows has no time, and follows the reply that asked for it.
+            now = entry.start or max(now, ends[self._trace.entries[n - 2]] if n > 1 else 0)
+            while running and running[0][0] <= now and last_inside.get(running[0][2], 0) < n:
+                yield heapq.heappop(running)[2], True
             yield entry, False
-        yield from ((entry, True) for entry in sorted(running[::-1], key=lambda entry: entry.end or 0))
+            if entry.finished:
+                heapq.heappush(running, (ends[entry], -n, entry))
+        yield from ((entry, True) for _, _, entry in sorted(running))
 
     def _start(self, entry: Entry) -> Line:
         fields = {
             "agent": entry.agent,
+            "role": entry.role,
             "parent": entry.parent and self._numbers[entry.parent],
             "time": self._time(entry.start),
             "untimed": entry.start is None or entry.end is None,
@@ -145,7 +155,8 @@ class Builder:
             lacks["tool definitions"] = "a model calls tools, but what it was told of them is unknown"
         if self._trace.outcome is None:
             lacks["outcome"] = "nothing says whether the run passed"
-        return ({"kind": "source", "name": name, "reason": reason} for name, reason in lacks.items())
+        yield from ({"kind": "source", "name": name, "reason": reason} for name, reason in lacks.items())
+        yield from ({"kind": "error", "name": name, "reason": reason} for name, reason in self._trace.errors)
 
     def _finish(self) -> dict[str, Any]:
         trace = self._trace
@@ -153,13 +164,6 @@ class Builder:
 
     def _time(self, moment: float | None) -> float:
         return 0 if moment is None else round(moment - self._began, 6)
-
-
-def _is_inside(entry: Entry, outer: Entry) -> bool:
-    parent = entry.parent
-    while parent and parent is not outer:
-        parent = parent.parent
-    return parent is outer
 
 
 def _response(entry: Entry) -> Object:

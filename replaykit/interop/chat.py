@@ -5,7 +5,7 @@ from itertools import groupby
 
 from replaykit.cassette.format import dumps
 from replaykit.providers import Json, common
-from replaykit.providers.loose import Object, array, as_text, at, obj, objects, parsed, present, string
+from replaykit.providers.loose import Object, array, as_text, at, first, obj, objects, parsed, present, string
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -33,8 +33,15 @@ def decoded(value: Json) -> Json:
 def is_message(value: Json) -> bool:
     if not isinstance(value, dict):
         return False
+    value = unwrapped(value)
     kind = string(value, "type")
     return bool(string(value, "role")) or kind in (*_CALLS, *_RESULTS, "reasoning") or kind.lower() in _ROLES
+
+
+def is_known_part(part: Json) -> bool:
+    """Unlike an item of a list that somebody wrote out in a message."""
+    kinds = ("text", "input_text", "output_text", "image", "input_image", "document", *_MEDIA, *_THOUGHTS)
+    return string(part, "type") in kinds or _is_call(part) or _is_result(part) or set(obj(part)) == {"text"}
 
 
 def messages(given: Json) -> list[Object]:
@@ -75,7 +82,7 @@ def converted(item: Json, default_role: str = "user") -> Iterator[Object]:
         if item is not None:
             yield {"role": default_role, "content": as_text(item)}
         return
-    item = _unwrapped(item)
+    item = unwrapped(item)
     kind = string(item, "type")
     if kind in (*_CALLS, *_RESULTS, "reasoning"):
         item = {"role": "assistant", "content": [item]}
@@ -104,7 +111,7 @@ def tools(given: Json) -> list[Object]:
         for function in declared or [obj(tool.get("function")) or tool]:
             if name := string(function, "name"):
                 names = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
-                schema = obj(decoded(_first(function, *names))) or None
+                schema = obj(decoded(first(function, *names))) or None
                 fields = {"name": name, "description": string(function, "description") or None, "parameters": schema}
                 found.append({"type": "function", "function": present(fields)})
     return found
@@ -121,9 +128,9 @@ def text(message: Json) -> str:
     return common.text_of(at(message, "content"), string(message, "role"))
 
 
-def _unwrapped(item: Object) -> Object:
+def unwrapped(item: Object) -> Object:
     """LangChain serialises a message as its constructor's call, or as its type beside its data."""
-    if "lc" in item and isinstance(item.get("kwargs"), dict):
+    if isinstance(item.get("kwargs"), dict) and "content" in item["kwargs"]:
         name = as_text((array(item.get("id")) or [""])[-1])
         return {"type": name.removesuffix("Chunk").removesuffix("Message"), **item["kwargs"]}
     if "type" in item and "content" in obj(item.get("data")):
@@ -158,11 +165,11 @@ def _is_part(part: Json) -> bool:
 
 
 def _is_call(part: Json) -> bool:
-    return string(part, "type") in _CALLS or bool(_first(part, "function_call", "functionCall", "toolUse"))
+    return string(part, "type") in _CALLS or bool(first(part, "function_call", "functionCall", "toolUse"))
 
 
 def _is_result(part: Json) -> bool:
-    return string(part, "type") in _RESULTS or bool(_first(part, "function_response", "functionResponse", "toolResult"))
+    return string(part, "type") in _RESULTS or bool(first(part, "function_response", "functionResponse", "toolResult"))
 
 
 def _is_thought(part: Json) -> bool:
@@ -170,11 +177,11 @@ def _is_thought(part: Json) -> bool:
 
 
 def _media(part: Object) -> Json:
-    return _first(part, "inline_data", "inlineData", "file_data", "fileData", "image")
+    return first(part, "inline_data", "inlineData", "file_data", "fileData", "image")
 
 
 def _thought(part: Object) -> str:
-    return common.text_of(_first(part, "thinking", "text", "summary", "content") or None)
+    return common.text_of(first(part, "thinking", "text", "summary", "content") or None)
 
 
 def _said(part: Json) -> Json:
@@ -184,37 +191,29 @@ def _said(part: Json) -> Json:
     if kind in _MEDIA and kind in part:
         return part
     if kind in ("", "text", "input_text", "output_text", "refusal") and not _media(part):
-        return as_text(_first(part, "text", "content", "refusal") or "")
-    media = string(part, "modality") or string(_first(_media(part), "mime_type", "mimeType")).partition("/")[0]
+        return as_text(first(part, "text", "content", "refusal") or "")
+    media = string(part, "modality") or string(first(_media(part), "mime_type", "mimeType")).partition("/")[0]
     return common.text_of([{"type": media or kind or "file"}])
 
 
 def _call(part: Object) -> Object:
-    inner = obj(_first(part, "function", "function_call", "functionCall", "toolUse", "custom")) or part
+    inner = obj(first(part, "function", "function_call", "functionCall", "toolUse", "custom")) or part
     names = ("call_id", "toolCallId", "tool_call_id", "toolUseId", "id")
-    call_id = string(_first(part, *names) or _first(inner, *names)) or None
-    name = string(_first(inner, "name", "toolName", "tool_name"))
-    return call(name, _first(inner, "arguments", "args", "input"), call_id)
+    call_id = string(first(part, *names) or first(inner, *names)) or None
+    name = string(first(inner, "name", "toolName", "tool_name"))
+    return call(name, first(inner, "arguments", "args", "input"), call_id)
 
 
 def _result(part: Object) -> Object:
-    inner = obj(_first(part, "function_response", "functionResponse", "toolResult")) or part
-    value = _first(inner, "response", "result", "output", "content")
+    inner = obj(first(part, "function_response", "functionResponse", "toolResult")) or part
+    value = first(inner, "response", "result", "output", "content")
     if isinstance(value, dict) and set(value) == {"type", "value"}:  # Vercel's AI SDK.
         value = value["value"]
     is_text = isinstance(value, list) and value and all(map(_is_part, value)) and any(at(p, "text") for p in value)
     fields = {
-        "tool_call_id": string(_first(inner, "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")),
-        "name": string(_first(inner, "name", "toolName")),
+        "tool_call_id": string(first(inner, "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")),
+        "name": string(first(inner, "name", "toolName")),
         FAILED: inner.get(FAILED) is True or inner.get("status") == "error",
     }
     content = common.text_of(value) if is_text or value is None else as_text(value)
     return {"role": "tool", "content": content} | {name: item for name, item in fields.items() if item}
-
-
-def _first(value: Json, *names: str) -> Json:
-    if isinstance(value, dict):
-        for name in names:
-            if value.get(name) is not None:
-                return value[name]
-    return None

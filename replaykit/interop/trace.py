@@ -33,6 +33,7 @@ class Entry:
     finished: bool = True
     incomplete: str | None = None
     agent: str = "main"
+    role: str | None = None
     effect: Effect | None = None
     parent: "Entry | None" = None
     start: float | None = None
@@ -57,6 +58,8 @@ class Trace:
     tags: dict[str, str] = field(default_factory=dict)
     lacks: dict[str, str] = field(default_factory=dict)
     """What the source did not hold, each with what follows from that."""
+    errors: list[tuple[str, str]] = field(default_factory=list)
+    """Failures that belong to no step, each with where it arose."""
 
 
 def given(value: Json, source_id: str | None = None, agent: str = "main") -> Entry:

@@ -26,6 +26,15 @@ def at(value: Json, *path: str) -> Json:
     return value
 
 
+def first(value: Json, *keys: str) -> Json:
+    """The first of these fields that is not null."""
+    if isinstance(value, dict):
+        for key in keys:
+            if value.get(key) is not None:
+                return value[key]
+    return None
+
+
 def string(value: Json, *path: str) -> str:
     found = at(value, *path)
     return found if isinstance(found, str) else ""

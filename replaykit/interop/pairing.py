@@ -1,0 +1,82 @@
+"""Pair a model's tool calls with their results. Ids repeat within a run, so position decides among equals."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from replaykit.interop import chat
+from replaykit.interop.trace import Entry
+from replaykit.providers import common
+from replaykit.providers.loose import Object, objects
+
+Waiting = list[tuple[Object, Entry]]
+"""Calls that have no result yet, each with its step. The latest turn's come first."""
+
+_REMEMBERED = 256
+
+
+def calls_of(entry: Entry) -> list[Object]:
+    return objects(entry.result.get("tool_calls")) if entry.kind == "model" and entry.result else []
+
+
+def wait_for(waiting: Waiting, model: Entry) -> list[Entry]:
+    """A step for each tool that a model called, unfinished until its result is found."""
+    calls = []
+    for call in calls_of(model):
+        name, arguments = call["function"]["name"] or "tool", common.arguments_of(call["function"]["arguments"])
+        calls.append((call, Entry("tool", name, arguments, finished=False, agent=model.agent, parent=model.parent)))
+    waiting[:] = calls + waiting[:_REMEMBERED]
+    return [entry for _, entry in calls]
+
+
+def answer(waiting: Waiting, message: Object) -> Entry | None:
+    """Give a tool message to the step that it answers, if one is waiting."""
+    call_id, name = message.get("tool_call_id"), message.get("name")
+    by_id = (pair for pair in waiting if call_id and pair[0].get("id") == call_id)
+    by_place = (pair for pair in waiting if not (call_id and pair[0].get("id")) and name in (None, pair[1].name))
+    if (pair := next(by_id, None) or next(by_place, None)) is None:
+        return None
+    waiting.remove(pair)
+    return answered(pair[1], message)
+
+
+def answered(entry: Entry, message: Object) -> Entry:
+    entry.result, entry.finished = chat.text(message), True
+    if message.get(chat.FAILED):
+        entry.error = "ToolError", entry.result
+    return entry
+
+
+def completed(entries: list[Entry], call_ids: Mapping[Entry, str]) -> list[Entry]:
+    """Add what the conversation shows and the spans do not: calls that nobody traced, and missing parts of others."""
+    waiting: Waiting = []
+    untraced: Waiting = []
+    asked: dict[Entry, list[Entry]] = defaultdict(list)
+    traced: dict[Entry, Entry] = {}
+    for entry in entries:
+        if entry.kind == "model":
+            for message in _latest_results(entry.messages):
+                answer(waiting, message)
+            asked[entry] = wait_for(waiting, entry)
+            untraced[:] = waiting[: len(asked[entry])] + [
+                pair for pair in untraced[:_REMEMBERED] if not pair[1].finished
+            ]
+        elif namesakes := [pair for pair in untraced if pair[1].name == entry.name]:
+            by_id = (pair for pair in namesakes if pair[0].get("id") == call_ids.get(entry))
+            by_arguments = (pair for pair in namesakes if pair[1].request == entry.request)
+            untraced.remove(pair := next(by_id, None) or next(by_arguments, namesakes[0]))
+            traced[pair[1]] = entry
+    for told, entry in traced.items():
+        entry.request = told.request if entry.request is None else entry.request
+        entry.result = told.result if entry.result is None and not entry.error else entry.result
+        entry.agent = told.agent if entry.agent == "main" else entry.agent
+    for entry in entries:
+        if entry.kind == "tool" and entry.request is None:
+            entry.request = {}
+            if entry.result is None and not entry.error:
+                entry.incomplete = entry.incomplete or "the source does not hold its arguments or its result"
+    return [each for entry in entries for each in (entry, *(e for e in asked[entry] if e.finished and e not in traced))]
+
+
+def _latest_results(messages: list[Object]) -> Iterator[Object]:
+    start = next((at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), -1)
+    return (message for message in messages[start + 1 :] if message["role"] == "tool")

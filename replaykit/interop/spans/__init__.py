@@ -1,0 +1,1 @@
+"""Traces made of spans. Each file format yields `Span`s, and `assembly` reads a run from them."""

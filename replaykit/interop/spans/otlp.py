@@ -1,0 +1,77 @@
+"""OTLP as JSON, and Tempo's exports, which keep its older names."""
+
+from collections.abc import Iterator
+
+from replaykit.interop.spans.span import Log, Span, identifier, is_error, nanoseconds, number
+from replaykit.providers import Json
+from replaykit.providers.loose import Object, array, at, first, obj, objects, string
+
+_BATCHES = ("resourceSpans", "resource_spans", "batches")
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
+_LOGS = ("resourceLogs", "resource_logs")
+
+
+def read(record: Json) -> Iterator[Span | Log] | None:
+    # Tempo's second API, and Jaeger's third, wrap the batches.
+    for holder in (obj(record), obj(first(record, "trace", "result"))):
+        if holder.keys() & {*_BATCHES, *_LOGS, "resourceMetrics"}:
+            return _contents(holder)
+    return _contents({"batches": record}) if obj(record).keys() & set(_SCOPES) else None
+
+
+def attributes(listed: Json) -> Object:
+    if isinstance(listed, dict):
+        return listed
+    return {key: _value(item.get("value")) for item in objects(listed) if isinstance(key := item.get("key"), str)}
+
+
+def span(raw: Object) -> Span:
+    dropped = ("droppedAttributesCount", "dropped_attributes_count", "droppedEventsCount", "dropped_events_count")
+    return Span(
+        "otlp",
+        identifier(first(raw, "traceId", "trace_id")),
+        identifier(first(raw, "spanId", "span_id")),
+        identifier(first(raw, "parentSpanId", "parent_span_id")),
+        string(raw, "name"),
+        nanoseconds(first(raw, "startTimeUnixNano", "start_time_unix_nano")),
+        nanoseconds(first(raw, "endTimeUnixNano", "end_time_unix_nano")),
+        attributes(raw.get("attributes")),
+        [(string(event, "name"), attributes(event.get("attributes"))) for event in objects(raw.get("events"))],
+        string(raw, "status", "message") if is_error(at(raw, "status", "code")) else None,
+        int(sum(number(raw[name]) for name in dropped if name in raw)),
+    )
+
+
+def _contents(record: Object) -> Iterator[Span | Log]:
+    for batch in objects(first(record, *_BATCHES)):
+        for scope in objects(first(batch, *_SCOPES)):
+            yield from map(span, objects(scope.get("spans")))
+    for batch in objects(first(record, *_LOGS)):
+        for scope in objects(first(batch, "scopeLogs", "scope_logs")):
+            yield from map(_log, objects(first(scope, "logRecords", "log_records")))
+
+
+def _log(raw: Object) -> Log:
+    fields = attributes(raw.get("attributes"))
+    name = string(first(raw, "eventName", "event_name") or fields.get("event.name"))
+    return Log(
+        identifier(first(raw, "traceId", "trace_id")),
+        identifier(first(raw, "spanId", "span_id")),
+        number(first(raw, "timeUnixNano", "time_unix_nano", "observedTimeUnixNano", "observed_time_unix_nano")),
+        (name, fields | obj(_value(raw.get("body")))),
+    )
+
+
+def _value(typed: Json) -> Json:
+    if not isinstance(typed, dict):
+        return typed
+    for kind, value in typed.items():
+        if kind in ("arrayValue", "array_value"):
+            return [_value(item) for item in array(at(value, "values"))]
+        if kind in ("kvlistValue", "kvlist_value"):
+            return attributes(at(value, "values"))
+        if kind in ("intValue", "int_value") and string(value).removeprefix("-").isdecimal():
+            return int(value[:20])
+        if value is not None:
+            return value
+    return None
