@@ -61,6 +61,7 @@ def blame(
 ) -> Blame:
     # Here, because networkx takes a quarter of a second to import and nothing else needs it.
     from replaykit.analysis.blame.duty import Duty
+    from replaykit.analysis.blame.leads import Leads
     from replaykit.analysis.blame.search import Search
 
     cassette, options = session.cassette, session.options
@@ -70,17 +71,22 @@ def blame(
     duty = Duty(cassette, Roles(cassette, roles, options.get("roles", {})))
     passing = [run if isinstance(run, Cassette) else load(run) for run in like]
     repairs = Repairs(cassette, session.plan, options.get("stronger_model"), passing, candidates)
+    leads = Leads(cassette, duty.provenance, repairs.steps, ())
+    for run in passing:
+        leads.add(run, run.path)
     budget = Budget(options.get("budget", BUDGET), options.get("max_calls"), options.get("max_tokens"))
     journal = Journal(_journal_path(session, save_to))
 
     def on_probe(probe: Probe) -> None:
         if save_to and probe.plan.fork_at:
             probe.save(str(save_to), f"from-{probe.plan.fork_at}")
+        if probe.passed and probe.cassette and probe.plan.fork_at and not probe.plan.edits:
+            leads.add(probe.cassette, "a draw that passed", probe.plan.fork_at, models_only=True)
         progress(evidence.spent, budget.probes)
 
     with session.prober(budget.probes) as prober:
         evidence = Evidence(prober, budget, journal, on_probe)
-        search = Search(evidence, duty, repairs, confidence)
+        search = Search(evidence, duty, repairs, leads, confidence)
         answer = search.run()
     # A finished search is not reused unasked: the model behind a URL may have changed since.
     if not (search.is_unfinished or save_to):

@@ -1,10 +1,15 @@
 """Counts of probes, and what may be concluded from them."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 _Z = 1.959964
+# Pass rates with their prior weights. A run that never passes is the commonest sort.
+_RATES = {0.005: 4.0, **{step / 20: 1.0 for step in range(1, 20)}, 0.99: 1.0}
+_WORTH_HAVING = 0.14
 
 
 @dataclass
@@ -14,6 +19,11 @@ class Arm:
     passed: int = 0
     failed: int = 0
     inconclusive: int = 0
+
+    @classmethod
+    def of(cls, outcomes: Iterable[bool | None]) -> "Arm":
+        counts = Counter(outcomes)
+        return cls(counts[True], counts[False], counts[None])
 
     def add(self, passed: bool | None) -> None:
         if passed is None:
@@ -57,3 +67,18 @@ def luck(better: Arm, worse: Arm) -> float:
         for count in range(better.passed, min(passes, better.finished) + 1)
     )
     return ways / math.comb(total, passes)
+
+
+def support(better: Arm, worse: Arm) -> float:
+    """The Bayes factor for a real lead over none. Unlike a p-value, it may be looked at after every probe."""
+
+    def fit(arm: Arm, rate: float) -> float:
+        return rate**arm.passed * (1 - rate) ** arm.failed
+
+    same = ahead = 0.0
+    for rate, weight in _RATES.items():
+        gaps = {higher: higher - rate for higher in _RATES if higher - rate > _WORTH_HAVING}
+        same += weight * fit(worse, rate) * fit(better, rate)
+        if gaps:
+            ahead += weight * fit(worse, rate) * sum(g * fit(better, r) for r, g in gaps.items()) / sum(gaps.values())
+    return ahead / same if same else 0.0

@@ -9,7 +9,7 @@ from replaykit.engine import edits
 from replaykit.engine.divergence import Stop
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.run import Halt, Ticket
-from replaykit.engine.selectors import Positions, Selector
+from replaykit.engine.selectors import Cues, Positions, Selector
 
 
 class Editor:
@@ -19,6 +19,9 @@ class Editor:
         self._plan = plan
         self._halt = halt
         self._targets = [Selector(edit.step, cassette) for edit in plan.edits]
+        # Only a step after the fork point can drift, and reading every request takes time.
+        drifts = any(t.is_one_model_call and t.steps[0].n > (plan.fork_at or 0) for t in self._targets)
+        self._cues = Cues(cassette) if drifts else None
 
     @property
     def is_done(self) -> bool:
@@ -26,10 +29,11 @@ class Editor:
 
     def edit_call(self, ticket: Ticket) -> None:
         """Choose the ticket's edits, and make those of its request."""
-        position = self.positions.next(ticket.asked.name, ticket.scope.agent)
+        call, agent = ticket.asked, ticket.scope.agent
+        position = self.positions.next(call.name, agent, self._cues and self._cues.take(call, agent))
         for index, (edit, target) in enumerate(zip(self._plan.edits, self._targets, strict=True)):
             is_spent = self._plan.once and index in self.applied
-            if not is_spent and target.selects(ticket.asked, ticket.twin, position):
+            if not is_spent and target.selects(call, ticket.twin, position):
                 ticket.edits.append(index)
                 if edits.is_of_request(edit):
                     with self._applying(index):

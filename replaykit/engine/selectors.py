@@ -1,12 +1,13 @@
 """Name steps as users do: `5`, `get_status` or `get_status#2`."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from replaykit.cassette.interaction import Call
 from replaykit.cassette.model import Cassette, Step
 from replaykit.errors import ReplaykitError
+from replaykit.providers import APIS
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,32 @@ class Positions:
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str | None]] = Counter()
 
-    def next(self, name: str, agent: str) -> Position:
+    def next(self, name: str, agent: str, like: Position | None = None) -> Position:
+        """`like` is a recorded position that the call is known to hold, from which its agent counts on."""
         self._counts.update([(name, None), (name, agent)])
+        if like:
+            self._counts[name, agent] = like.nth_of_agent
         return Position(name, agent, self._counts[name, None], self._counts[name, agent])
+
+
+class Cues:
+    """Know a model call by the message that it answers. Counting drifts once a fork skips or adds a retry."""
+
+    def __init__(self, cassette: Cassette) -> None:
+        positions, found = Positions(), defaultdict(list)
+        for step in cassette.steps:
+            position = positions.next(step.name, step.agent)
+            if step.start.api:
+                found[_cue(step.asked, step.agent)].append(position)
+        self._positions = {cue: places[0] for cue, places in found.items() if len(places) == 1}
+
+    def take(self, call: Call, agent: str) -> Position | None:
+        return self._positions.pop(_cue(call, agent), None) if call.api else None
+
+
+def _cue(call: Call, agent: str) -> tuple[str, ...]:
+    messages = APIS[call.api].messages(call.request) if call.api in APIS else []
+    return call.name, agent, *(message.text for message in messages[-1:])
 
 
 class Selector:
@@ -49,6 +73,10 @@ class Selector:
         if self.steps:
             positions = Positions()
             self._position = [positions.next(s.name, s.agent) for s in cassette.steps if s.n <= self.steps[0].n][-1]
+
+    @property
+    def is_one_model_call(self) -> bool:
+        return bool(self._position and self.steps[0].start.api)
 
     @property
     def namesakes(self) -> list[Step]:

@@ -23,18 +23,22 @@ class Duty:
         step, source = self._cassette.step(n), self._cassette.step(origin)
         return self.verifies(step) and step.agent != source.agent and self.provenance.reached(origin, n)
 
-    def assign(self, moves: Sequence[Move]) -> tuple[int, int] | None:
-        """The origin and the decisive step under one explanation, or None if no draw could save the run."""
-        falls = [move for move in moves if move.is_fall and _matters(move)]
+    def origin(self, moves: Sequence[Move]) -> int | None:
+        """Under one explanation of the run. None if no draw could save it."""
+        falls = list(filter(_matters, moves))
         # A fall downstream of another is only a failure to catch that one.
         own = [fall for fall in falls if not any(self.provenance.reached(other.n, fall.n) for other in falls)]
-        if not own:
+        return max(own, key=lambda fall: fall.before - fall.after).n if own else None
+
+    def decisive(self, moves: Sequence[Move]) -> int | None:
+        if (origin := self.origin(moves)) is None:
             return None
-        origin = max(own, key=lambda fall: fall.before - fall.after).n
-        return origin, max((fall.n for fall in falls if self.had_to_check(fall.n, origin)), default=origin)
+        return max((fall.n for fall in filter(_matters, moves) if self.had_to_check(fall.n, origin)), default=origin)
 
 
 def _matters(fall: Move) -> bool:
-    """It took the last chance, or a good part of one, or did much to make failure possible."""
+    """A fall that took the last chance, or a good part of one, or did much to make failure possible."""
+    if not fall.is_fall:
+        return False
     cost = fall.before - fall.after
     return fall.after == 0 or cost >= _COSTLY or cost >= 0.4 * (1 - fall.after)

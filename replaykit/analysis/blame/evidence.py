@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from replaykit.analysis import forks
 from replaykit.analysis.blame.journal import Journal, Observation
-from replaykit.analysis.comparison import by_place, output_of
+from replaykit.analysis.comparison import output_of, twins
 from replaykit.analysis.probes import Listed, Probe, Prober, distinct
 from replaykit.analysis.statistics import Arm
 from replaykit.engine import edits as editing
@@ -67,7 +67,6 @@ class Evidence:
             self._total.add(observation.calls, observation.tokens)
             prober.samples = max(prober.samples, observation.sample)
         self._prober, self._budget, self._journal, self._on_probe = prober, budget, journal, on_probe
-        self._places = {step.n: place for place, step in by_place(cassette).items()}
         self._fruitless = 0
 
     def replay(self) -> Probe:
@@ -95,11 +94,7 @@ class Evidence:
     def arm(self, start: int, edits: Edits = ()) -> Arm:
         """The probes that kept the steps before `start`, whether they were told to or happened to."""
         first = next((step.n for step in self.steps if step.n >= start), self.end)
-        arm = Arm()
-        for seen in self.of(edits):
-            if seen.start <= first <= (seen.left_at or self.end):
-                arm.add(seen.passed)
-        return arm
+        return Arm.of(seen.passed for seen in self.of(edits) if seen.start <= first <= (seen.left_at or self.end))
 
     def cost(self, start: int) -> int:
         return sum(step.n >= start for step in self.steps)
@@ -128,11 +123,11 @@ class Evidence:
 
     def _observe(self, probe: Probe) -> Observation:
         plan, start = probe.plan, probe.plan.fork_at or self.end
-        fork = by_place(probe.cassette) if probe.cassette else {}
+        fork = twins(self.cassette, probe.cassette, retries=True) if probe.cassette else {}
         edited = {edit.step for edit in plan.edits}
         left_at, instead = None, ""
         for step in self.cassette.steps:
-            is_edited, twin = str(step.n) in edited, fork.get(self._places[step.n])
+            is_edited, twin = str(step.n) in edited, fork.get(step)
             if is_edited and twin and not instead:
                 instead = json.dumps(output_of(twin))
             if step.n >= start and step in self.steps and (not twin or output_of(twin) != output_of(step)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from replaykit.analysis import forks
-from replaykit.analysis.comparison import by_place, output_of
+from replaykit.analysis.comparison import output_of, twins
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.interaction import ENTERED
 from replaykit.cassette.model import Cassette, Step
@@ -23,6 +23,8 @@ class Repair:
     step: Step
     edits: list[Edit]
     description: str
+    parts: Sequence["Repair"] = ()
+    """The simpler repairs that this one makes at once."""
 
 
 class Repairs:
@@ -36,9 +38,12 @@ class Repairs:
         like: Sequence[Cassette],
         candidates: Sequence[Edit],
     ) -> None:
-        self._cassette, self._plan = cassette, plan
-        self._stronger_model, self._like = stronger_model, like
-        self._steps = [step for step in cassette.steps[1:] if not forks.sealed_by(cassette, plan, step)]
+        self._plan, self._stronger_model = plan, stronger_model
+        self._like = [(run.path, twins(cassette, run)) for run in like]
+        reachable = (step for step in cassette.steps[1:] if not forks.sealed_by(cassette, plan, step))
+        self.steps = [step for step in reachable if step.kind == "model" or self._effect(step) not in ENTERED]
+        """Those that can be changed."""
+        self._suspect = [step for step in self.steps if step.kind == "model" or not self._was_survived(step)]
         for edit in candidates:
             forks.fork_point(cassette, plan, [edit])
         given = ((Selector(edit.step, cassette).recorded()[0], edit) for edit in candidates)
@@ -48,46 +53,38 @@ class Repairs:
 
     def informed(self) -> list[Repair]:
         """The best that each model step could do with the information that it had."""
-        ways = [self.ways_to_try_harder(step) for step in self._steps if step.kind == "model"]
-        return [
-            Repair(both[0].step, [e for way in both for e in way.edits], " and ".join(w.description for w in both))
-            for both in ways
-        ]
-
-    def ways_to_try_harder(self, step: Step) -> list[Repair]:
-        ways = [Repair(step, [editing.self_checking(str(step.n))], f"asking step {step.n} to check its work")]
-        if model := self._stronger_model:
-            edit = Edit(str(step.n), "request", ["model"], model)
-            ways.append(Repair(step, [edit], f"giving step {step.n} to {model}"))
-        return ways
+        return [self._trying_harder(step) for step in self.steps if step.kind == "model"]
 
     def rereads(self) -> list[Repair]:
         return [
             Repair(step, [editing.rereading(str(step.n))], f"reading step {step.n} again, from today's world")
-            for step in self._steps
+            for step in self._suspect
             if step.kind != "model" and self._effect(step) == "read"
         ]
 
     def from_passing_runs(self) -> list[list[Repair]]:
-        places = {step: place for place, step in by_place(self._cassette).items()}
-        runs = [(run.path, by_place(run)) for run in self._like]
-        found: list[list[Repair]] = [[] for _ in runs]
-        for step in self._steps:
-            twins = [run.get(places[step]) for _, run in runs]
-            twins = [twin if twin and _is_comparable(step, twin) else None for twin in twins]
-            # A tool's result that some run passed with is not what failed this one.
-            survived = step.kind != "model" and any(twin and output_of(twin) == output_of(step) for twin in twins)
-            if survived or self._effect(step) in ENTERED:
-                continue
-            for repairs, (path, _), twin in zip(found, runs, twins, strict=True):
-                if twin and output_of(twin) != output_of(step):
-                    repairs.append(Repair(step, _copying(step, twin), f"taking step {step.n} from {path}"))
-        return found
+        found = (
+            (copying(step, twin, path) for step in self._suspect if (twin := run.get(step))) for path, run in self._like
+        )
+        return [list(filter(None, repairs)) for repairs in found]
 
     def from_schemas(self) -> list[Repair]:
         """The other values that a tool's schema allows for an argument that the model chose."""
-        found = [repair for step in self._steps if step.tool_calls for repair in _other_arguments(step)]
+        found = [repair for step in self.steps if step.tool_calls for repair in _other_arguments(step)]
         return found[:_SCHEMA_CANDIDATES]
+
+    def _trying_harder(self, step: Step) -> Repair:
+        checked = Repair(step, [editing.self_checking(str(step.n))], f"asking step {step.n} to check its work")
+        if not (model := self._stronger_model):
+            return checked
+        stronger = Repair(step, [Edit(str(step.n), "request", ["model"], model)], f"giving step {step.n} to {model}")
+        description = f"{checked.description} and {stronger.description}"
+        return Repair(step, checked.edits + stronger.edits, description, [checked, stronger])
+
+    def _was_survived(self, step: Step) -> bool:
+        """A tool's result that some run passed with is not what failed this one."""
+        others = (run[step] for _, run in self._like if step in run)
+        return any(_is_comparable(step, twin) and output_of(twin) == output_of(step) for twin in others)
 
     def _effect(self, step: Step) -> str:
         return self._plan.effects.get(step.name, step.start.effect)
@@ -102,17 +99,22 @@ def setting(step: Step, result: Json) -> list[Edit]:
     return [Edit(str(step.n), "result", [], result)]
 
 
+def copying(step: Step, twin: Step, source: str) -> Repair | None:
+    """Give a step the output of its twin in another run, if that answers the same question otherwise."""
+    if not _is_comparable(step, twin) or output_of(twin) == output_of(step):
+        return None
+    if step.kind != "model":
+        edits = setting(step, twin.result)
+    elif twin.tool_calls:
+        edits = [Edit(str(step.n), "result", [], twin.result)]
+    else:
+        edits = [Edit(str(step.n), "text", [], twin.text)]
+    return Repair(step, edits, f"taking step {step.n} from {source}")
+
+
 def _is_comparable(step: Step, twin: Step) -> bool:
     same_question = twin.start.api == step.start.api if step.kind == "model" else twin.call.body == step.call.body
     return twin.status == "ok" and same_question and (step.kind != "http" or twin.call.url == step.call.url)
-
-
-def _copying(step: Step, twin: Step) -> list[Edit]:
-    if step.kind != "model":
-        return setting(step, twin.result)
-    return [
-        Edit(str(step.n), "result", [], twin.result) if twin.tool_calls else Edit(str(step.n), "text", [], twin.text)
-    ]
 
 
 def _other_arguments(step: Step) -> Iterator[Repair]:

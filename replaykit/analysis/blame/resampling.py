@@ -1,44 +1,48 @@
 """Find a random slip by drawing the run afresh, from wherever a probe tells most per model call."""
 
+import contextlib
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from replaykit.analysis.blame import posterior
 from replaykit.analysis.blame.duty import Duty
-from replaykit.analysis.blame.evidence import CannotGoOn, Edits, Evidence
-from replaykit.analysis.blame.posterior import Site
+from replaykit.analysis.blame.evidence import CannotGoOn, Edits, Evidence, OutOfBudget
+from replaykit.analysis.blame.leads import Leads
+from replaykit.analysis.blame.posterior import Move, Site
 
-_EXPLANATIONS = 600
+_EXPLANATIONS = 500
 _PASSES_NEEDED = 2
-_CAUTION = 2.5
-"""The posterior's doubt is multiplied by this. Its priors are rough, and in the lab it was too sure."""
+_ROUGHLY = 0.8
+_NOTHING_SAVES_IT = 0.97
 _WASTED = 12
 """So many inconclusive probes, being most of those run, show that more would not help."""
 
-Answer = tuple[int, int] | None
+Question = Callable[[list[Move]], int | None]
+"""Picks a step out of one explanation of the run."""
 
 
 @dataclass(frozen=True)
 class Belief:
-    """The likeliest value of something, and how likely it is."""
+    """The likeliest answer to a question, and how likely it is."""
 
     step: int | None
     confidence: float
 
 
 class Resampler:
-    def __init__(self, evidence: Evidence, duty: Duty, edits: Edits = (), before: int | None = None) -> None:
+    def __init__(
+        self, evidence: Evidence, duty: Duty, leads: Leads, edits: Edits = (), before: int | None = None
+    ) -> None:
         """With `edits`, looks for a second fault `before` the first, which they repair."""
-        self._evidence, self._duty, self._edits = evidence, duty, edits
+        self._evidence, self._duty, self._leads, self._edits = evidence, duty, leads, edits
         self._steps = [step for step in evidence.steps if step.n < (before or evidence.end)]
         self._chance = random.Random(0)
-        self._seen = -1
-        last = evidence.steps[-1].n
+        self._sampled: tuple[list[Site], list[list[Move]]] = [], [[]]
         self._weights = {
             step.n: (2.0 if duty.verifies(step) else 1.0)
-            * (1.0 if step.n == last or duty.provenance.graph.out_degree(step.n) else 0.4)
+            * (1.0 if step is evidence.steps[-1] or duty.provenance.graph.out_degree(step.n) else 0.4)
             for step in self._steps
         }
 
@@ -48,11 +52,11 @@ class Resampler:
 
     @property
     def decisive(self) -> Belief:
-        return self._belief(_decisive)
+        return self._belief(self._duty.decisive)
 
     @property
     def origin(self) -> Belief:
-        return self._belief(_origin)
+        return self._belief(self._duty.origin)
 
     def blind_spots(self, before: int) -> list[int]:
         """Steps whose other draws mostly could not finish, so that a fault there would not show."""
@@ -60,35 +64,60 @@ class Resampler:
 
     def scout(self, probes: int) -> None:
         """See whether any draw passes. The start is the one place from which every fall shows."""
-        first = self._steps[0].n
-        while not self.has_passed and (missing := probes - self._evidence.arm(first, self._edits).total) > 0:
-            self._evidence.probe([(first, self._edits)] * min(missing, self._evidence.jobs))
+        self._from_the_start(probes, lambda: self.has_passed)
+
+    def gather(self, runs: int, probes: int) -> None:
+        """Draw whole runs until so many have passed, for leads."""
+        self._from_the_start(probes, lambda: len(self._leads.runs) >= runs)
+
+    def find_last_chance(self) -> int | None:
+        """The last step from which a draw can pass, roughly."""
+        return self._find(_last_fall, _ROUGHLY).step
 
     def find_decisive(self, confidence: float) -> Belief:
-        while (belief := self.decisive).confidence < confidence:
-            self._probe_for(_decisive)
-        if belief.step and next(site for site in self._sites() if site.n == belief.step).passed < _PASSES_NEEDED:
-            # The posterior can corner a fall by elimination, but a draw there must be seen to save the run.
-            self._probe([belief.step] * min(_PASSES_NEEDED, self._evidence.jobs))
-            return self.find_decisive(confidence)
-        return belief
+        # Stopping the moment that it is sure enough would be wrong as often as is allowed, and the priors are rough.
+        with contextlib.suppress(OutOfBudget):
+            return self._find(self._duty.decisive, 1 - (1 - confidence) / 2)
+        return self._find(self._duty.decisive, confidence)
+
+    def find_fall(self, n: int, confidence: float) -> float | None:
+        """How sure it is that the recorded output of step `n` cost the run something, if it did."""
+        belief = self._find(lambda moves: n if any(m.is_fall and m.n == n for m in moves) else None, confidence)
+        return belief.confidence if belief.step else None
 
     def refine_origin(self, confidence: float, probes: int) -> None:
         limit = len(self._evidence.observations) + probes
         while self.origin.confidence < confidence and len(self._evidence.observations) < limit:
-            self._probe_for(_origin)
+            self._probe_for(self._duty.origin)
 
-    def _belief(self, part: Callable[[Answer], int | None]) -> Belief:
-        self._update()
-        ((step, count),) = Counter(map(part, self._answers)).most_common(1)
-        return Belief(step, max(0, 1 - _CAUTION * (1 - count / (len(self._answers) + 1))))
+    def _from_the_start(self, probes: int, is_enough: Callable[[], bool]) -> None:
+        for first in self._steps[:1]:
+            while not is_enough() and (missing := probes - self._evidence.arm(first.n, self._edits).total) > 0:
+                self._evidence.probe([(first.n, self._edits)] * min(missing, self._evidence.jobs))
 
-    def _probe_for(self, part: Callable[[Answer], Hashable]) -> None:
-        self._update()
-        gains = posterior.gains(self._sites(), self._explanations, list(map(part, self._answers)))
+    def _find(self, question: Question, confidence: float) -> Belief:
+        while True:
+            belief = self._belief(question)
+            if belief.confidence < (confidence if belief.step else _NOTHING_SAVES_IT):
+                self._probe_for(question)
+            elif any(site.n == belief.step and site.passed < _PASSES_NEEDED for site in self._sites()):
+                # The posterior can corner a fall by elimination, but a draw there must be seen to save the run.
+                self._probe([belief.step or 0] * min(self._evidence.jobs, max(2, self._evidence.jobs // 2)))
+            else:
+                return belief
+
+    def _belief(self, question: Question) -> Belief:
+        explanations = self._explanations()
+        ((step, count),) = Counter(map(question, explanations)).most_common(1)
+        return Belief(step, count / (len(explanations) + 1) if self._steps else 1)
+
+    def _probe_for(self, question: Question) -> None:
+        explanations = self._explanations()
+        gains = posterior.gains(self._sites(), explanations, list(map(question, explanations)))
         worth = [gain / (1 + self._evidence.cost(step.n)) for gain, step in zip(gains, self._steps, strict=True)]
         # At random among the best, because the gains are estimates, and a batch should not be all alike.
-        weights = [(value / (max(worth) or 1)) ** 4 + 1e-6 for value in worth]
+        sharpness = 4 if self._evidence.jobs < 8 else 2
+        weights = [(value / (max(worth) or 1)) ** sharpness + 1e-6 for value in worth]
         self._probe([step.n for step in self._chance.choices(self._steps, weights, k=self._evidence.jobs)])
 
     def _probe(self, starts: list[int]) -> None:
@@ -97,14 +126,16 @@ class Resampler:
             raise CannotGoOn("Too many probes could not finish.")
         self._evidence.probe((start, self._edits) for start in starts)
 
-    def _update(self) -> None:
-        if self._seen != len(seen := self._evidence.of(self._edits)):
-            self._seen = len(seen)
-            self._explanations = posterior.sample(self._sites(), _EXPLANATIONS, self._chance)
-            self._answers = [self._duty.assign(moves) for moves in self._explanations]
+    def _explanations(self) -> list[list[Move]]:
+        if (sites := self._sites()) != self._sampled[0]:
+            self._sampled = sites, posterior.sample(sites, _EXPLANATIONS, self._chance)
+        return self._sampled[1]
 
     def _sites(self) -> list[Site]:
-        sites = [Site(s.n, self._weights[s.n], self._duty.verifies(s), bool(s.tool_calls)) for s in self._steps]
+        sites = [
+            Site(s.n, self._weights[s.n] * self._leads.weight(s.n), self._duty.verifies(s), bool(s.tool_calls))
+            for s in self._steps
+        ]
         for seen in self._evidence.of(self._edits):
             for site in sites:
                 if site.n == seen.left_at:
@@ -116,9 +147,5 @@ class Resampler:
         return sites
 
 
-def _origin(answer: Answer) -> int | None:
-    return answer[0] if answer else None
-
-
-def _decisive(answer: Answer) -> int | None:
-    return answer[1] if answer else None
+def _last_fall(moves: list[Move]) -> int | None:
+    return max((move.n for move in moves if move.is_fall), default=None)

@@ -1,30 +1,32 @@
 """Try repairs, many at once, and narrow those that save the run down to the earliest and fewest."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from replaykit.analysis import forks
 from replaykit.analysis.blame.evidence import Evidence
 from replaykit.analysis.blame.repairs import Repair
-from replaykit.analysis.statistics import Arm, luck
+from replaykit.analysis.statistics import Arm, support
 from replaykit.engine.plan import Edit
 
-_ODDS = 20
+_ODDS = 13
 _MOST_PROBES = 24
-_LOOKS = 5
-"""A proof is tested after every few probes, and is the best of several tried, so luck has this many goes."""
+_MOST_PROBES_IN_A_PROOF = 40
+_BATCH = 8
+_HOPELESS = 0.08
 
 
 @dataclass(frozen=True)
 class Proof:
-    """Repairs that beat an unedited control from the same point."""
+    """Repairs beside an unedited control from the same point."""
 
     repairs: list[Repair]
-    start: int
     edited: Arm
     control: Arm
+    prior: float
+    """The odds beforehand that they help."""
 
     @property
     def first(self) -> int:
@@ -32,39 +34,69 @@ class Proof:
 
     @property
     def confidence(self) -> float:
-        return max(0, 1 - _LOOKS * luck(self.edited, self.control))
+        odds = self.prior * support(self.edited, self.control)
+        return odds / (1 + odds)
 
 
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, evidence: Evidence, confidence: float, baseline: float = 0.0) -> None:
-        """`baseline` is how often the run passes unrepaired."""
-        self._evidence, self._confidence, self._baseline = evidence, confidence, baseline
-        self._useless = max(baseline, 0.03)
-        self._useful = min(0.92, 0.6 + baseline * 0.7)
+    evidence: Evidence
+    confidence: float
+    weight: Callable[[int], float]
+    baseline: float = 0.0
+    """How often the run passes unrepaired."""
+    weakest: float = 0.6
+    """A repair that saves a lost run this often should not be missed."""
 
     def helps(self, repairs: Sequence[Repair], start: int | None = None, odds: float = _ODDS) -> bool:
         """A quick sequential test, which stops as soon as the odds are long enough either way."""
         edits, start = edits_of(repairs), start or self.start_of(repairs)
+        useless, useful = min(max(self.baseline, 0.03), 0.8), min(0.92, self.weakest + self.baseline * 0.6)
         while True:
             arm = self._arm(start, edits)
-            lead = arm.passed * math.log(self._useful / self._useless)
-            lead += arm.failed * math.log((1 - self._useful) / (1 - self._useless))
-            if abs(lead) >= math.log(odds) * 0.85 or arm.total >= _MOST_PROBES or arm.inconclusive > 2 + arm.finished:
+            lead = arm.passed * math.log(useful / useless) + arm.failed * math.log((1 - useful) / (1 - useless))
+            if abs(lead) >= math.log(odds) or arm.total >= _MOST_PROBES or _is_blocked(arm):
                 return lead > 0
-            self._evidence.probe([(start, edits)] * min(self._evidence.jobs, 3))
+            self.evidence.probe([(start, edits)] * min(self.evidence.jobs, max(3, self.evidence.jobs // 2), _BATCH))
 
-    def narrow(self, repairs: Sequence[Repair]) -> list[Repair]:
-        """The earliest of these that helps, or a small set; nothing if all together do not."""
-        if not repairs or not self.helps(repairs):
-            return []
+    def earliest(self, repairs: Sequence[Repair]) -> Proof | None:
+        """Of repairs that help together, the earliest that saves the run alone, or a small set."""
+        if (proof := self.prove(self._narrow(repairs))) is None:
+            return None
+        # One unlucky test would move the answer to a later step, so the nearest is made again, harder.
+        # An earlier repair of the same fault would do only as well as this one.
+        keen = replace(self, weakest=min(self.weakest, 0.7 * proof.edited.passed / proof.edited.finished))
+        earlier = [repair for repair in repairs if repair.step.n < proof.first]
+        if earlier and keen.helps(instead := earlier + proof.repairs[1:], odds=3 / (1 - self.confidence)):
+            return keen.earliest(instead) or proof
+        return proof
+
+    def prove(self, repairs: Sequence[Repair], prior: float = 0.5) -> Proof | None:
+        proof = self.weigh(repairs, prior)
+        return proof if proof.confidence >= self.confidence else None
+
+    def weigh(self, repairs: Sequence[Repair], prior: float) -> Proof:
+        """Probe both arms until it is clear whether the repairs help, or that it will not become so."""
+        edits, start = edits_of(repairs), self.start_of(repairs)
+        while True:
+            proof = Proof(list(repairs), self._arm(start, edits), self.evidence.arm(start), prior)
+            edited, control = proof.edited, proof.control
+            is_hopeless = edited.finished >= 3 and proof.confidence < _HOPELESS * min(1, 4 * prior)
+            if proof.confidence >= self.confidence or is_hopeless:
+                return proof
+            if edited.total >= _MOST_PROBES_IN_A_PROOF or _is_blocked(edited) or _is_blocked(control):
+                return proof
+            arms = [(start, edits), (start, [])][:: 1 if edited.total <= control.total else -1]
+            self.evidence.probe((arms * _BATCH)[: self.evidence.jobs])
+
+    def start_of(self, repairs: Sequence[Repair]) -> int:
+        return forks.fork_point(self.evidence.cassette, self.evidence.base, edits_of(repairs[:1]))
+
+    def _narrow(self, repairs: Sequence[Repair]) -> list[Repair]:
         chosen: list[Repair] = []
         left = list(repairs)
         while left:
-            last = bisect_left(range(len(left) - 1), True, key=lambda i: self.helps([*left[: i + 1], *chosen]))
-            # One unlucky test would move the answer to a later step, so the nearest is made again, harder.
-            if last and self.helps([*left[:last], *chosen], odds=3 / (1 - self._confidence)):
-                left = left[:last]
-                continue
+            last = self._last_needed(left, chosen)
             chosen, left = [left[last], *chosen], left[:last]
             if self.helps(chosen):
                 break
@@ -73,34 +105,22 @@ class Trials:
                 chosen = rest
         return chosen
 
-    def prove(self, repairs: Sequence[Repair]) -> Proof | None:
-        if not repairs:
-            return None
-        edits, start = edits_of(repairs), self.start_of(repairs)
-        # Where the run can pass unrepaired, the probes that picked these repairs were partly lucky ones.
-        lucky = self._arm(start, edits) if self._baseline else Arm()
-        while True:
-            counts = zip(vars(self._arm(start, edits)).values(), vars(lucky).values(), strict=True)
-            proof = Proof(list(repairs), start, Arm(*(a - b for a, b in counts)), self._evidence.arm(start))
-            edited, control = proof.edited, proof.control
-            if proof.confidence >= self._confidence:
-                return proof
-            lead = edited.passed / max(edited.total, 1) - control.passed / max(control.total, 1)
-            if edited.total >= _MOST_PROBES or (min(edited.total, control.total) >= 6 and lead < 0.2 and edited.failed):
-                return None
-            arms = [(start, edits), (start, [])][:: 1 if edited.total <= control.total else -1]
-            self._evidence.probe((arms * 2)[: self._evidence.jobs])
-
-    def start_of(self, repairs: Sequence[Repair]) -> int:
-        return forks.fork_point(self._evidence.cassette, self._evidence.base, edits_of(repairs[:1]))
+    def _last_needed(self, repairs: list[Repair], chosen: list[Repair]) -> int:
+        """Bisect for the shortest run of `repairs` that helps, halving the suspicion rather than the count."""
+        low, high = 0, len(repairs) - 1
+        while low < high:
+            sums = list(accumulate(self.weight(repair.step.n) for repair in repairs[low : high + 1]))
+            middle = low + min(range(high - low), key=lambda i: abs(2 * sums[i] - sums[-1]))
+            low, high = (low, middle) if self.helps([*repairs[: middle + 1], *chosen]) else (middle + 1, high)
+        return low
 
     def _arm(self, start: int, edits: list[Edit]) -> Arm:
-        arm = Arm()
-        for seen in self._evidence.of(edits):
-            if seen.start == start:
-                arm.add(seen.passed)
-        return arm
+        return Arm.of(seen.passed for seen in self.evidence.of(edits) if seen.start == start)
 
 
 def edits_of(repairs: Sequence[Repair]) -> list[Edit]:
     return [edit for repair in repairs for edit in repair.edits]
+
+
+def _is_blocked(arm: Arm) -> bool:
+    return arm.inconclusive > 2 + arm.finished
