@@ -42,14 +42,21 @@ def replay(
     breaks: Sequence[int | str] = (),
     allow: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    stubs: Mapping[str, Any] | None = None,
+    model: str | None = None,
+    model_url: str | None = None,
+    save_to: str | Path | None = None,
 ) -> Replay:
     """Run the recorded program again, offline, on the cassette's answers.
+
+    The last four options are for the fork that it becomes if a result is changed at one of `breaks`.
 
     Raises:
         Divergence: The program asked for something that the cassette does not hold.
         UnsafeReplay: The model called a tool that was not captured, and is not in `allow`.
     """
-    return Session(cassette, program, allow=allow, ignore=ignore).replay(breaks)
+    options = Probing(program=program, allow=allow, ignore=ignore, stubs=stubs, model=model, model_url=model_url)
+    return _session(cassette, options).replay(breaks, save_to=save_to)
 
 
 def whatif(

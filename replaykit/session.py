@@ -12,13 +12,11 @@ from urllib.parse import urlsplit
 from replaykit import config
 from replaykit.analysis import probes, replay
 from replaykit.analysis.checks import Judge
-from replaykit.analysis.forks import sealed_by
 from replaykit.cassette.model import Cassette
 from replaykit.cassette.reader import load
 from replaykit.engine import scope as scopes
 from replaykit.engine.matching import Ignored
 from replaykit.engine.plan import Plan
-from replaykit.engine.selectors import Selector
 from replaykit.errors import ReplaykitError
 from replaykit.runner import processes, programs
 from replaykit.text import plural, printable
@@ -57,17 +55,16 @@ class Session:
         probes.refuse_if_unsafe(self.cassette, self.plan.allow)
         self.program = programs.typed(command) if command else programs.recorded(self.cassette)
 
-    def replay(self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None) -> replay.Replay:
+    def replay(
+        self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None, save_to: str | Path | None = None
+    ) -> replay.Replay:
         plan = replace(self.plan, breaks=[str(step) for step in breaks])
-        for text in plan.breaks:
-            outer = [sealed_by(self.cassette, plan, step) for step in Selector(text, self.cassette).recorded()]
-            if outer[0] and all(outer):
-                raise ReplaykitError(
-                    f"Step {text} happened inside step {outer[0].n} ({outer[0].name}), whose body does not run "
-                    f"in a replay. Use --break {outer[0].n}."
-                )
+        for warning in replay.check_breaks(self.cassette, plan):
+            _say(warning)
         self._announce("Replaying", 1)
-        return replay.judge(self.cassette, processes.run_attached(self.cassette, self.program, plan, stdout))
+        saver = replay.Saver(self.cassette, save_to, _say)
+        ran = processes.run_attached(self.cassette, self.program, plan, stdout, saver.save)
+        return replay.judge(self.cassette, ran, saver.path)
 
     @contextmanager
     def prober(self, most_probes: int) -> Iterator[probes.Prober]:

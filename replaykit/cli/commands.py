@@ -66,24 +66,42 @@ def show(
 
 @register("replay run.jsonl --break 5")
 def replay(
+    context: typer.Context,
     file: o.File,
     command: o.Command = None,
-    breaks: Annotated[list[str] | None, o.many("--break", "STEP", "Open the debugger at this step.")] = None,
+    breaks: Annotated[
+        list[str] | None,
+        o.many(
+            "--break",
+            "WHERE",
+            "Open the debugger at a step, agent:NAME, error, model, tool or http. A condition may follow, as in "
+            """'get_status if result["state"] == "pending"'.""",
+        ),
+    ] = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="DIR", help="Save a fork here.  [default: forks]")
+    ] = None,
+    stub: o.Stub = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
     allow: o.Allow = None,
     ignore: o.Ignore = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Run the program again on the recorded answers, offline."""
-    from replaykit.session import Session
+    """Run the program again on the recorded answers, offline.
 
-    session = Session(file, command, allow=allow, ignore=ignore)
-    result = session.replay(breaks or [], sys.stderr if as_json else None)
+    If you change a result at a breakpoint, the replay becomes a fork, with a live model, and is saved.
+    """
+    from replaykit.cli.reports import replays
+
+    session = o.session(context)
+    result = session.replay(breaks or [], sys.stderr if as_json else None, output)
     if session.program.kind == "entrypoint" and result.output:
         terminal.say(f"Output: {result.output}")
-    ending = f" The run {result.outcome}ed." if result.outcome else ""
-    terminal.say("\n".join([f"Replayed all {len(result.steps)} steps faithfully.{ending}", *result.notes]))
+    replays.show(result, file, o.shared(context))
     if as_json:
         terminal.print_json(result.to_json())
+    raise typer.Exit(INCONCLUSIVE if result.fork and result.fork.reason else 0)
 
 
 @register("whatif run.jsonl --set 5.result.state=settled")

@@ -74,7 +74,7 @@ def shared(context: Context) -> list[str]:
     """The arguments that a suggested `whatif` needs, to run and judge the program as this command did."""
     words = []
     for name in ("expect", "check", "stub", "ignore", "model", "model_url"):
-        given = context.params[name]
+        given = context.params.get(name)
         for text in [given] if isinstance(given, str) else given or ():
             words += [f"--{name.replace('_', '-')}", text]
     return [*words, "--", *command] if (command := context.params["command"]) else words

@@ -71,12 +71,13 @@ def _record(job: Job) -> None:
 def _rerun(cassette: Any, job: Job) -> None:
     from replaykit.engine.plan import Plan
     from replaykit.engine.rerun import Rerun
+    from replaykit.engine.steering import Steered
     from replaykit.runner import server
 
     program, plan, header = Program(**job["program"]), Plan.from_json(job["plan"]), cassette.header
     stored = header.model_dump() | {"id": starting.new_id(), "parent": job["parent"], "tags": cassette.tags}
     redactor = Redactor(os.environ, header.personal)
-    run = Rerun(
+    run = (Steered if plan.breaks else Rerun)(
         writer.Writer(writer.create(job["out"]), job["out"], redactor, stored), cassette, plan, dict(os.environ)
     )
     os.chdir(program.folder)

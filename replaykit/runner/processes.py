@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
@@ -23,8 +23,10 @@ from replaykit.runner.pools import Ran
 from replaykit.runner.programs import BOOT, Program
 
 
-def run_attached(cassette: Cassette, program: Program, plan: Plan, stdout: IO[Any] | None = None) -> Ran:
-    """Run a plan on this terminal, where a debugger can be used."""
+def run_attached(
+    cassette: Cassette, program: Program, plan: Plan, stdout: IO[Any] | None, save: Callable[[str], None]
+) -> Ran:
+    """Run a plan on this terminal, where a debugger can be used. If one was, `save` gets the run's cassette."""
     with _workspace(cassette, program) as (folder, job, environment):
         job |= _for_plan(cassette, plan, folder / "run")
         (folder / "job").write_text(json.dumps(job))
@@ -37,6 +39,8 @@ def run_attached(cassette: Cassette, program: Program, plan: Plan, stdout: IO[An
         finally:
             process.kill()
             process.wait()
+            if plan.breaks:
+                save(job["out"])
         if process.returncode == 130:
             raise KeyboardInterrupt
         return _result(plan, job["out"], process.returncode)

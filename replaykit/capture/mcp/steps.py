@@ -48,12 +48,14 @@ async def call_tool(params: Json, listed: Json, send: Send) -> Result:
         except BaseException as raised:
             error = raised
         outcome = ticket.run.settle(ticket, tools.outcome_of(error=error) if result is None else _outcome(result))
+    await _await_turn(ticket)
+    outcome = breakpoints.visit(ticket, outcome)
     if not (outcome.failed or outcome.chunks or outcome.lost):  # An edit or a stub, which gives only the value.
         recorded = ticket.twin and ticket.twin.outcome
         like = result or (json.loads(recorded.body) if recorded and recorded.chunks else {})
         rebuilt = results.with_value(like, outcome.value, listed.get("outputSchema"))
         outcome = replace(outcome, chunks=_outcome(rebuilt).chunks)
-    await _end(ticket, outcome)
+    ticket.run.close(ticket, outcome)
 
     if not outcome.edited and error:
         raise error
@@ -80,12 +82,10 @@ def _outcome(result: Result) -> Outcome:
     return Outcome(lost=TOO_LARGE) if len(body) > MAX_BODY else Outcome(value, chunks=[body])
 
 
-async def _end(ticket: Ticket, outcome: Outcome) -> None:
+async def _await_turn(ticket: Ticket) -> None:
     try:
         await await_turn(ticket)
     except BaseException as error:
         if is_cancellation(error):
             ticket.run.close(ticket, Outcome(ended="cancelled"))
         raise
-    ticket.run.close(ticket, outcome)
-    breakpoints.visit(ticket, outcome)
