@@ -1,0 +1,26 @@
+"""Find out, offline, what the program as it is now makes of an incident."""
+
+from dataclasses import dataclass
+
+from replaykit.analysis.probes import Prober, error_for
+from replaykit.errors import ReplaykitError
+
+
+@dataclass(frozen=True)
+class Retrial:
+    passed: bool = False
+    parts_at: int | None = None
+    """The step at which the program no longer does what it did. Only a fork can say how it goes from there."""
+    output: str = ""
+
+
+def replay(prober: Prober) -> Retrial:
+    (probe,) = prober.run([prober.plan(None)])
+    if probe.cassette and probe.passed is not None:
+        error = probe.cassette.finish and probe.cassette.finish.error
+        return Retrial(probe.passed, output=error or probe.cassette.output)
+    if (stop := probe.stop) is None:
+        raise ReplaykitError(f"The replay of {prober.cassette.path} could not be judged. {probe.reason}")
+    if stop.kind != "divergence" or not stop.step or stop.step == 1:
+        raise error_for(stop)
+    return Retrial(parts_at=stop.step)

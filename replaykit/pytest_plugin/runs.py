@@ -1,0 +1,107 @@
+"""Reruns that share their process with pytest, and with the tests that come after them."""
+
+import os
+from typing import Any
+
+import pytest
+
+from replaykit.cassette.interaction import ENTERED, Call, Outcome
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.writer import Writer
+from replaykit.engine.divergence import Stop
+from replaykit.engine.plan import Plan
+from replaykit.engine.rerun import Rerun
+from replaykit.engine.run import Halt, Run, Stub, Ticket
+from replaykit.engine.scope import Scope
+from replaykit.text import printable
+
+TAG = "pytest"
+"""Holds the name of the test that recorded a cassette."""
+TEST_ENDED = "steps before teardown"
+
+_MARKER = "In a test, --allow and --ignore are the marker's allow=[...] and ignore=[...]."
+
+
+class Diverged(Halt, pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """pytest takes this for a failure. Any other BaseException would cut a test's teardown short."""
+
+    def __init__(self, message: str) -> None:
+        pytest.fail.Exception.__init__(self, message, pytrace=False)
+
+
+class Replayed(Rerun):
+    def __init__(self, writer: Writer, cassette: Cassette, plan: Plan) -> None:
+        super().__init__(writer, cassette, plan, dict(os.environ))
+        self.awaits_start = ""  # The test calls an entry point itself, with arguments of its own.
+
+    def begin(self, call: Call, scope: Scope, stub: Stub | None = None) -> Ticket | None:
+        try:
+            return super().begin(call, scope, stub)
+        except Halt:
+            if self.stop:
+                raise self.failure(self.stop) from None
+            raise
+
+    def halt(self, stop: Stop) -> Halt:
+        super().halt(stop)
+        return self.failure(self.stop or stop)
+
+    def variable(self, name: str, reader: str, local: str | None) -> str | None:
+        # monkeypatch puts back what it read, and so would leave a recorded value behind for other tests.
+        return local if reader == "_pytest" else super().variable(name, reader, local)
+
+    def check_all_asked(self) -> None:
+        """The test's body is over. What its fixtures did in teardown is still to come."""
+        last = self.cassette.asides.get(TEST_ENDED, [None])[0]
+        if left := [step for step in self._left_over() if not isinstance(last, int) or step.n <= last]:
+            self.halt(self._explain.left_over(left, None))
+
+    def failure(self, stop: Stop) -> Diverged:
+        message = f"{stop.message}\n{_MARKER}"
+        if stop.kind == "divergence" and TAG in self.cassette.tags:
+            # The engine's advice is to run the recorded program again, and a test's cassette names none.
+            other = (
+                f"Or let it run for real each time, with allow=[{stop.name!r}] in the marker."
+                if stop.name
+                else "Otherwise, look for an unrecorded input. ignore=[...] in the marker leaves out a noisy field."
+            )
+            advice = "If you meant this change, record again, for real: --replaykit-record=all, or new_episodes."
+            message = "\n".join([stop.message.rpartition("\n\n")[0], "", advice, other])
+        return Diverged(printable(message))
+
+
+class Extended(Replayed):
+    """For `new_episodes`: a recording that takes from the cassette whatever it holds."""
+
+    is_new = False
+    """Whether a call was made for real."""
+
+    @property
+    def differs(self) -> bool:
+        return self.is_new or bool(self._matcher.unclaimed)
+
+    def settle(self, ticket: Ticket, outcome: Outcome) -> Outcome:
+        return Run.settle(self, ticket, outcome)
+
+    def escape(self, kind: str, name: str, scope: Scope) -> None:
+        Run.escape(self, kind, name, scope)
+
+    def variable(self, name: str, reader: str, local: str | None) -> str | None:
+        return Run.variable(self, name, reader, local)
+
+    def _decide(self, call: Call, scope: Scope, stub: Stub | None) -> Ticket | None:
+        if (ticket := Run._decide(self, call, scope, stub)) is None:
+            return None
+        scope.lane.hurried = False
+        twin = None if scope.live else self._matcher.claim(call, scope.lane.name)
+        if twin and call.effect in ENTERED:
+            self._matcher.entered.add(twin.n)
+        elif twin and twin.outcome and not (twin.outcome.lost or twin.outcome.ended == "cancelled"):
+            ticket.twin = twin
+            self._serve(ticket, twin.outcome)
+        else:
+            self.is_new = True
+        return ticket
+
+    def _last_words(self, error: str | None) -> dict[str, Any]:
+        return {}
