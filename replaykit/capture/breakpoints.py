@@ -64,8 +64,6 @@ def unless_open(action: Callable[[], None]) -> None:
 
 def _stopping(ticket: Ticket, outcome: Outcome) -> "Steered | None":
     run: Any = ticket.run
-    if run.is_rerun and not hasattr(run, "stops_at"):
-        return run if run.is_break(ticket) else None
     return run if run.is_rerun and run.plan.breaks and run.stops_at(ticket, outcome) else None
 
 
