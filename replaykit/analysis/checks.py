@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from replaykit.cassette.model import Cassette
 from replaykit.config import check_patterns
@@ -19,7 +20,7 @@ class Judge:
     def __init__(self, expect: str | None = None, check: str | Check | None = None) -> None:
         check_patterns([expect or ""], "--expect")
         self._expect = expect
-        self._check = _load(check) if isinstance(check, str) else check
+        self._check = load_function(check, "--check") if isinstance(check, str) else check
 
     def passes(self, run: Cassette) -> bool:
         if self._expect is None and self._check is None:
@@ -38,10 +39,11 @@ class CheckFailed(ReplaykitError):
     """The check itself broke, which says nothing about the run."""
 
 
-def _load(name: str) -> Check:
+def load_function(name: str, flag: str) -> Callable[[Cassette], Any]:
+    """A user's function of a cassette, named as FILE.py:FUNCTION."""
     file, _, function = name.rpartition(":")
-    if not Path(file).is_file() or not (spec := importlib.util.spec_from_file_location("replaykit_check", file)):
-        raise ReplaykitError(f"--check {name} names no Python file. Write FILE.py:FUNCTION.")
+    if not Path(file).is_file() or not (spec := importlib.util.spec_from_file_location(f"replaykit_{flag[2:]}", file)):
+        raise ReplaykitError(f"{flag} {name} names no Python file. Write FILE.py:FUNCTION.")
     assert spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if (folder := str(Path(file).absolute().parent)) not in sys.path:
@@ -49,7 +51,7 @@ def _load(name: str) -> Check:
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        raise ReplaykitError(f"{file} cannot be loaded as a check: {error!r}") from None
+        raise ReplaykitError(f"{file} cannot be loaded as a {flag[2:]}: {error!r}") from None
     if not callable(found := getattr(module, function, None)):
         raise ReplaykitError(f"{file} has no function {function!r}. It should take the run's cassette.")
     return found  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from replaykit.cassette.model import Cassette, Step
 from replaykit.errors import ReplaykitError
 
 _WORDS = {
-    "verifier": r"verifier|auditor|reviewer|critic|checker|validator|judge|\bqa\b",
+    "verifier": r"verif(?:ier|ication)|auditor|reviewer|critic|checker|validator|judge|\bqa\b",
     "planner": r"planner",
     "orchestrator": r"orchestrator|coordinator|supervisor|manager|router|triage",
 }

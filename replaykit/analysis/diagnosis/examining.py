@@ -1,0 +1,111 @@
+"""Run the rules over a cassette, and put their findings in order."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from replaykit.analysis.checks import load_function
+from replaykit.analysis.diagnosis import taxonomy
+from replaykit.analysis.diagnosis.guess import guess
+from replaykit.analysis.diagnosis.result import SEVERITIES, Diagnosis, Finding
+from replaykit.analysis.diagnosis.rules import RULES
+from replaykit.analysis.diagnosis.rules.errors import CODE_ERROR, OTHER
+from replaykit.analysis.diagnosis.rules.verification import approved_mistakes
+from replaykit.analysis.reading.transcript import Transcript
+from replaykit.analysis.roles import Roles
+from replaykit.cassette.model import Cassette
+from replaykit.config import settings
+from replaykit.errors import ReplaykitError
+
+if TYPE_CHECKING:
+    from replaykit.analysis.diagnosis.judge import ModelJudge
+
+Rule = Callable[[Cassette], Iterable[Finding] | Finding | None]
+
+
+def diagnose(
+    cassette: Cassette,
+    *,
+    roles: Mapping[str, str] | None = None,
+    rules: Sequence[str | Rule] = (),
+    judge: "ModelJudge | None" = None,
+) -> Diagnosis:
+    """`rules` are the user's own, and run beside the built-in ones."""
+    run = Transcript(cassette, Roles(cassette, roles or {}, settings().get("roles", {})))
+    found = _distinct(finding for rule in RULES for finding in rule(run))
+    found += approved_mistakes(run, [finding for finding in found if finding.severity == "high" and finding.hint])
+    found = _folded([_placed(finding, cassette) for finding in found])
+    found += [_placed(finding, cassette) for rule in loaded(rules) for finding in _apply(rule, cassette)]
+    if judge:
+        known = {(n, finding.trail) for finding in found for n in (finding.step, *finding.repeats)}
+        found += [_placed(new, cassette) for new in judge.findings(run) if (new.step, new.trail) not in known]
+    found.sort(key=lambda finding: (finding.step, finding.rank))
+    step, reason = guess(run, found)
+    return Diagnosis(found, *((step.n, step.agent) if step else (None, None)), reason, judge.counts if judge else None)
+
+
+def loaded(rules: Sequence[str | Rule]) -> list[Rule]:
+    return [load_function(rule, "--rule") if isinstance(rule, str) else rule for rule in rules]
+
+
+def _distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """One fault may show thrice: in the call, in the tool's error and in the code's. The first account is kept."""
+    kept: dict[tuple[int, str], Finding] = {}
+    for finding in findings:
+        is_vague = finding.rule in (OTHER.rule, CODE_ERROR.rule)
+        if not (is_vague and any(step == finding.step for step, _ in kept)):
+            kept.setdefault((finding.step, finding.trail), finding)
+    return list(kept.values())
+
+
+def _folded(findings: list[Finding]) -> list[Finding]:
+    """An agent that does one thing wrong ten times gets one finding, on the first."""
+    alike: dict[object, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda finding: finding.step):
+        gist = re.sub(r"\d+", "", finding.evidence) if finding.shown_at != finding.step else finding.summary
+        alike.setdefault((finding.rule, finding.agent, finding.tool, gist), []).append(finding)
+    return [
+        replace(
+            first,
+            repeats=(*first.repeats, *(other.step for other in rest)),
+            severity=max((finding.severity for finding in (first, *rest)), key=SEVERITIES.index),
+        )
+        for first, *rest in alike.values()
+    ]
+
+
+def _placed(finding: Finding, cassette: Cassette) -> Finding:
+    step = cassette.step(finding.step)
+    return replace(finding, agent=step.agent, source_id=step.source_id, shown_at=finding.shown_at or step.n)
+
+
+def _apply(rule: Rule, cassette: Cassette) -> Iterator[Finding]:
+    name = getattr(rule, "__name__", "rule")
+    try:
+        given = rule(cassette)
+        findings = [given] if isinstance(given, Finding) else list(given or ())
+    except Exception as error:
+        raise ReplaykitError(
+            f"The rule {name} raised {error!r} on {cassette.path}. It should yield findings."
+        ) from error
+    for finding in findings:
+        if fault := _fault(finding, cassette):
+            raise ReplaykitError(f"The rule {name} gave {fault}.")
+        trail = taxonomy.category(finding.trail) or finding.trail
+        yield replace(finding, trail=trail, evidence=str(finding.evidence), rule=finding.rule or name)
+
+
+def _fault(finding: object, cassette: Cassette) -> str | None:
+    if not isinstance(finding, Finding):
+        return f"{finding!r:.60}. It should yield replaykit.Finding(step, trail, evidence)"
+    choices: list[tuple[str, object, Sequence[object]]] = [
+        ("trail", taxonomy.category(str(finding.trail)) or finding.trail, list(taxonomy.TRAIL)),
+        ("severity", finding.severity, SEVERITIES),
+        ("mast", finding.mast, [None, *taxonomy.MAST]),
+    ]
+    for field, value, allowed in choices:
+        if value not in allowed:
+            return f"{field}={value!r}. Use one of: {', '.join(map(str, allowed))}"
+    is_step = type(finding.step) is int and finding.step in cassette.by_number
+    return None if is_step else f"step={finding.step!r}. Give a step's number, from 1 to {len(cassette.steps)}"

@@ -1,0 +1,36 @@
+"""Guess the decisive step from findings. Only `blame` can test it."""
+
+from collections.abc import Sequence
+
+from replaykit.analysis.diagnosis.result import Finding
+from replaykit.analysis.diagnosis.rules.verification import APPROVED_MISTAKE
+from replaykit.analysis.reading import states
+from replaykit.analysis.reading.transcript import Transcript
+from replaykit.cassette.model import Step
+
+
+def guess(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, str]:
+    """The step, and why."""
+    if run.cassette.outcome == "pass":
+        return None, "The run passed."
+    if verdicts := [finding for finding in findings if finding.rule == APPROVED_MISTAKE.rule]:
+        return run.cassette.step(verdicts[-1].step), "It is the last verdict that let a grave mistake through."
+    if findings:
+        gravest = min(findings, key=lambda finding: finding.rank)
+        if gravest.severity != "low":
+            return run.cassette.step(gravest.rank[1]), "It is the earliest of the gravest findings."
+    return _without_evidence(run, findings)
+
+
+def _without_evidence(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, str]:
+    writes = [seen for seen in run.observations if states.is_write(seen.name) and not seen.error]
+    if writes:
+        return writes[0].blamed, "No rule found anything grave. It is the first step that changed something."
+    if findings:
+        return run.cassette.step(findings[0].step), "No rule found anything grave. It has the earliest finding."
+    work = [turn for turn in run.turns if turn.role == "worker" and not turn.restates(run.task)]
+    if len(run.by_agent) > 1 and work:
+        return work[0].step, "No rule found anything. It is the first piece of work that the rest built on."
+    if run.turns:
+        return run.turns[-1].step, "No rule found anything. It is the last reply."
+    return None, "No rule found anything, and no model was called."

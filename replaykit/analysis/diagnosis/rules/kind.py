@@ -1,0 +1,21 @@
+"""What the findings of one rule have in common."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from replaykit.analysis.diagnosis.result import Finding, Severity
+from replaykit.analysis.reading.prose import quote
+from replaykit.cassette.model import Step
+
+
+@dataclass(frozen=True)
+class Kind:
+    rule: str
+    trail: str
+    mast: str | None
+    severity: Severity
+    fix: str
+    hint: str = ""
+
+    def at(self, step: Step, summary: str, evidence: str, **particular: Any) -> Finding:
+        return Finding(step.n, evidence=quote(evidence), summary=summary, **(vars(self) | particular))

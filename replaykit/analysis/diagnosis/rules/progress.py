@@ -1,0 +1,144 @@
+"""Runs that go round in circles, or stop before the work is done."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from replaykit.analysis.diagnosis.result import Finding
+from replaykit.analysis.diagnosis.rules.errors import EXHAUSTION
+from replaykit.analysis.diagnosis.rules.kind import Kind
+from replaykit.analysis.reading import prose, states
+from replaykit.analysis.reading.transcript import CODE, Observation, Transcript, Turn
+from replaykit.providers.loose import as_text, obj, objects
+
+LOOP = Kind(
+    "loop",
+    "Resource Abuse",
+    "1.3",
+    "medium",
+    "Cap repeats in the program, and tell the model when a call has been made before.",
+    "Do not repeat a call or a message that has already been answered. Try another way, or stop.",
+)
+REPEATED_WRITE = Kind(
+    "repeated-write",
+    "Resource Abuse",
+    "1.3",
+    "high",
+    "Give the tool an idempotency key.",
+    "Do not repeat an action that has already succeeded.",
+)
+EARLY_STOP = Kind(
+    "early-stop",
+    "Goal Deviation",
+    "3.1",
+    "medium",
+    "End the loop on an explicit, checked result, and not on the first reply without a tool call.",
+    "Carry on until the task is done. Do what you say that you will do.",
+)
+SKIPPED_PLAN = Kind(
+    "skipped-plan",
+    "Goal Deviation",
+    "2.6",
+    "high",
+    "Refuse a final answer until the plan's look-ups have been made.",
+    "Carry out the steps of your plan before you answer.",
+)
+
+_LOOP = 3
+_LONG_LOOP = 5
+_PROMISE = re.compile(
+    r"\b(?:let me|i(?:'ll| will| am going to|'m going to)) (?:now |first |next |go ahead and )*"
+    r"(?:check|look|search|fetch|run|call|try|start|proceed|process|retrieve|verify|find|get|issue|book|cancel|update)\b",
+    re.I,
+)
+_GIVING_UP = re.compile(
+    r"\b(?:unable to|could ?n[o']t|can ?not|can't|not able to) (?:be )?(?:determine|find|complete|answer|solve|finish)"
+    r"|\bi give up\b",
+    re.I,
+)
+_LOOK_UP = re.compile(
+    r"^\W*\d+[.)].*?\b(?:search|look up|browse|fetch|retrieve|query|visit|inspect|download|call)\b", re.I | re.M
+)
+
+
+def repeated_calls(run: Transcript) -> Iterator[Finding]:
+    """The same call with the same result. Polling that comes to an end is not a loop, nor is a look-up now and then."""
+    streaks: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
+    progress: dict[str, int] = defaultdict(int)
+    answers: set[tuple[str, ...]] = set()
+    last: dict[tuple[str, ...], Observation] = {}
+    for seen in run.observations:
+        if seen.is_hearsay and not seen.error:
+            continue
+        agent = seen.blamed.agent
+        call = (agent, seen.name, json.dumps(seen.arguments, sort_keys=True, default=str))
+        result = (*call, re.sub(r"(?im)^call id: .*", "", seen.error or seen.text))
+        progress[agent] += result not in answers and not seen.error
+        answers.add(result)
+        is_write = states.is_write(seen.name) and seen.step.start.effect == "write"
+        streaks[*result, "" if seen.error or is_write else str(progress[agent])].append(seen)
+        last[call] = seen
+    for key, streak in streaks.items():
+        first, steps = streak[0], list({seen.blamed.n: seen.blamed for seen in streak}.values())
+        what, evidence = ("the same code" if first.name == CODE else first.name), as_text(first.arguments or first.name)
+        repeats = tuple(step.n for step in steps[1:-1])
+        if not first.error and not key[-1] and len(steps) > 1:
+            summary = f"It ran {what} {len(steps)} times with the same arguments, and each took effect."
+            yield REPEATED_WRITE.at(steps[-1], summary, evidence, tool=first.name, repeats=repeats)
+        elif len(steps) >= _LOOP and (last[key[:3]] in streak or (first.error and len(steps) >= _LONG_LOOP)):
+            summary = f"It ran {what} {len(steps)} times, and got the same {'error' if first.error else 'result'}."
+            severity = "high" if len(steps) >= _LONG_LOOP else "medium"
+            yield LOOP.at(steps[-1], summary, evidence, tool=first.name, repeats=repeats, severity=severity)
+
+
+def repeated_replies(run: Transcript) -> Iterator[Finding]:
+    said: dict[tuple[str, str], list[Turn]] = defaultdict(list)
+    for turn in run.turns:
+        if not turn.acts and len(turn.words.split()) > 5:
+            said[turn.agent, " ".join(turn.words.split())].append(turn)
+    for turns in said.values():
+        if len(turns) >= _LOOP:
+            repeats = tuple(turn.step.n for turn in turns[1:-1])
+            yield LOOP.at(
+                turns[-1].step, f"It said the same thing {len(turns)} times.", turns[0].words, repeats=repeats
+            )
+
+
+def early_stop(run: Transcript) -> Iterator[Finding]:
+    if not run.turns or (turn := run.turns[-1]).acts or turn.step.status != "ok" or not run.shows_tools:
+        return
+    closing = (prose.sentences(turn.words) or [""])[-1]
+    is_waiting = re.search(r"\?|\b(?:if|once|when|after|please (?!wait|hold))\b", turn.words, re.I)
+    if _PROMISE.search(closing) and not is_waiting and turn.handed_over is None:
+        yield EARLY_STOP.at(turn.step, "The run ends on a promise of more work.", closing)
+    # After an error, giving up is honest, and the error is the finding.
+    elif "?" not in turn.words and not any(seen.error for seen in run.observations[-2:]):
+        for gave_up in list(_GIVING_UP.finditer(turn.words[:300]))[:1]:
+            evidence = prose.quote(turn.words, gave_up.start())
+            yield EARLY_STOP.at(turn.step, "It gave up, though its last calls did not fail.", evidence, severity="low")
+
+
+def skipped_plan(run: Transcript) -> Iterator[Finding]:
+    """An agent that plans to look things up, and then answers with no call at all."""
+    for plan, answer in pairwise(run.turns if run.shows_tools else ()):
+        is_final = answer.handed_over is not None or answer is run.turns[-1]
+        if not (plan.is_plan and is_final and (look_up := _LOOK_UP.search(plan.text))):
+            continue
+        if not any(turn.acts for turn in run.turns if turn.agent == answer.agent or turn.step.n < plan.step.n):
+            summary = f"It answered without making any look-up that the plan at step {plan.step.n} called for."
+            yield SKIPPED_PLAN.at(answer.step, summary, prose.quote(plan.text, look_up.end()), shown_at=plan.step.n)
+
+
+def cut_replies(run: Transcript) -> Iterator[Finding]:
+    for turn in run.turns:
+        reply = obj(turn.step.result)
+        endings = [
+            reply,
+            obj(reply.get("incomplete_details")),
+            *objects(reply.get("choices") or reply.get("candidates")),
+        ]
+        reasons = [str(value) for ending in endings for key, value in ending.items() if key.lower().endswith("reason")]
+        if cut := next((why for why in reasons if why.lower() in ("length", "max_tokens", "max_output_tokens")), None):
+            yield EXHAUSTION.at(turn.step, "The reply was cut off at the token limit.", cut, severity="medium")

@@ -1,0 +1,132 @@
+"""Where claims come from: a user's file, or the answer itself."""
+
+import ast
+import csv
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from replaykit.analysis.grounding.terms import Terms
+from replaykit.analysis.reading import prose, states
+from replaykit.errors import ReplaykitError
+from replaykit.providers import Json
+from replaykit.providers.loose import parsed
+
+Claims = Sequence[str] | str | os.PathLike[str]
+"""The claims themselves, or the path of a file of them."""
+
+_HEADINGS = ("claim", "text", "statement", "fact")
+_COURTESY = re.compile(
+    r"^(?:please|thank|sorry|let me|let us|feel free|if you"
+    r"|i(?:'ll| will| hope| apolog)|we(?:'ll| will)|you're|have a)",
+    re.I,
+)
+
+
+def found_in(answer: str) -> list[str]:
+    """The statements that could be checked: not questions, courtesies or headings."""
+    if isinstance(structured := parsed(answer), dict):
+        answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
+    parts = (part for sentence in prose.sentences(answer) for part in sentence.split("; "))
+    said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
+    checkable = [part for part in said if _is_checkable(part)]
+    return list(dict.fromkeys(checkable or [part for part in said if Terms(part).words]))
+
+
+def read(claims: Claims) -> list[str]:
+    if not isinstance(claims, str | os.PathLike):
+        return _listed(list(claims), "claims")
+    path = os.fspath(claims)
+    text, suffix = _text_of(path), Path(path).suffix.lower()
+    if suffix == ".jsonl":
+        found = _listed([_json(line, path) for line in text.splitlines() if line.strip()], path)
+    elif suffix == ".json" or isinstance(parsed(text), list | dict):
+        found = _listed(_json(text, path), path)
+    elif suffix in (".csv", ".tsv"):
+        found = _column(text, path)
+    else:
+        lines = (re.sub(r"^(?:[-*•]|\d+[.)])\s+", "", line.strip()) for line in text.splitlines())
+        found = [line for line in lines if line and not line.startswith("# ")]
+    if not found:
+        raise ReplaykitError(
+            f"{path} holds no claims. Write one on each line, or leave it out to use the answer's own."
+        )
+    return found
+
+
+def _is_checkable(sentence: str) -> bool:
+    terms = Terms(sentence)
+    return bool(
+        terms.values or terms.names or (len(terms.words) > 1 and states.success_claimed(sentence)) or terms.state
+    )
+
+
+def _text_of(path: str) -> str:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ReplaykitError(f"{path} cannot be read: {error.strerror}. Name a file of claims.") from None
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # As spreadsheets on Windows save it.
+    if "\0" in text:
+        raise ReplaykitError(f"{path} is not text. Save the claims as text, JSON or CSV.")
+    return text
+
+
+def _json(text: str, path: str) -> Json:
+    if isinstance(value := parsed(text), str) and value == text:
+        raise ReplaykitError(f'{path} is not JSON. Write a list such as ["The total is $12."].')
+    return value
+
+
+def _listed(value: Json, where: str) -> list[str]:
+    if isinstance(value, dict) and (key := _heading(list(value))) is not None:
+        return _listed(value[key], where)
+    if isinstance(value, list):
+        return [claim for item in value for claim in _listed(item, where)]
+    if not isinstance(value, str):
+        raise ReplaykitError(
+            f'{where} holds {str(value)[:60]}, which is no claim. Give strings, or {{"claim": "..."}}.'
+        )
+    return [value.strip()] if value.strip() else []
+
+
+def _heading(names: Sequence[str]) -> str | None:
+    """Such as `claim`, `Claims` or `gold_claims`, but not `claim_id`, nor a sentence that ends so."""
+    patterns = (rf"(?:\w+[_ -])?{word}s?(?:[_ ]text)?" for word in _HEADINGS)
+    return next((name for pattern in patterns for name in names if re.fullmatch(pattern, name.strip(), re.I)), None)
+
+
+def _column(text: str, path: str) -> list[str]:
+    if declared := re.match(r"sep=(.)\r?\n", text):
+        text = text[declared.end() :]
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    try:
+        tables = [
+            [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if "".join(row).strip()]
+            for delimiter in ",;\t"
+        ]
+    except csv.Error as error:
+        raise ReplaykitError(f"{path} is not CSV: {error}. Save it again, or write one claim on each line.") from None
+    for rows in sorted(filter(None, tables), key=lambda rows: -len(rows[0])):
+        if name := _heading(rows[0]):
+            at = rows[0].index(name)
+            cells = [row[at] if len(rows[0]) > 1 else ",".join(row) for row in rows[1:] if at < len(row)]
+            return _listed([_cell(cell) for cell in cells], path)
+    if len(tables[0]) > 1 and min(map(len, tables[0])) > 1 and not re.search(r"[.!]\W*$", tables[0][0][-1]):
+        raise ReplaykitError(f"{path} has no column of claims: it has {', '.join(tables[0][0])}. Name one `claim`.")
+    return _listed([_cell(",".join(row)) for row in tables[0]], path)
+
+
+def _cell(cell: str) -> Json:
+    """A cell may hold a whole list, as JSON or as Python prints it."""
+    if not cell.lstrip().startswith("["):
+        return cell
+    try:
+        return value if isinstance(value := parsed(cell), list) else ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return cell

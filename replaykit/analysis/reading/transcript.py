@@ -1,0 +1,273 @@
+"""Pair each model reply with what came of it.
+
+What came back may be a tool step, or may show only in a later prompt: a code agent's output does, and so
+does the result of a tool that was not captured. Rules see both alike.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from replaykit.analysis.reading import prose
+from replaykit.analysis.reading.failures import failure_in
+from replaykit.analysis.roles import Roles
+from replaykit.cassette.model import Cassette, Step
+from replaykit.providers import Json, Message, ToolCall
+from replaykit.providers.loose import as_text, obj
+
+CODE = "code"
+"""The name of an observation that running a reply's code gave."""
+
+_ANSWERING = re.compile(r"final_?(?:answer|result|output|response)|submit_?answer|^(?:finish|respond|answer)$", re.I)
+_PROGRAM_OUTPUT = re.compile(r"\s*(?:exit ?(?:code|status)\b|Traceback \(most|.{0,40}\bexited with\b)", re.I)
+_PLANNING = re.compile(r"\b(?:make|write|develop|draft|create|build)\b[^.\n]{0,60}\b(?:plan|survey)\b", re.I)
+_ECHO = 80
+_OPEN_TURNS = 32
+
+
+@dataclass(eq=False)
+class Turn:
+    """One reply of a model."""
+
+    step: Step
+    role: str
+    messages: list[Message]
+    text: str
+    observations: list["Observation"] = field(default_factory=list)
+    is_followed_by_user: bool = False
+    """Whether somebody answered it, and the agent went on in the same conversation."""
+
+    @property
+    def agent(self) -> str:
+        return self.step.agent
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        """Less those that only hand over the answer."""
+        return [call for call in self.step.tool_calls if not _ANSWERING.search(call.name)]
+
+    @cached_property
+    def tools(self) -> dict[str, Json]:
+        return self.step.tools
+
+    @cached_property
+    def code(self) -> str:
+        return prose.code_in(self.text)
+
+    @cached_property
+    def handed_over(self) -> str | None:
+        """The answer that it gives through a tool made for that, if it does."""
+        for call in self.step.tool_calls:
+            if _ANSWERING.search(call.name):
+                given = list(obj(call.arguments).values())
+                return as_text(given[0] if len(given) == 1 else call.arguments)
+        for line in re.finditer(r"^(\w+)\((?:\w+ ?= ?)?", self.code, re.M):
+            if _ANSWERING.search(line[1]):
+                seen = (seen.text for seen in self.observations if _ANSWERING.search(seen.name))
+                return next(seen, self.code[line.end() :].removesuffix(")").strip("\"' \n"))
+        return None
+
+    @cached_property
+    def words(self) -> str:
+        """All that it says, as opposed to does."""
+        return "\n".join(filter(None, [prose.without_code(self.text).strip(), self.handed_over]))
+
+    @cached_property
+    def is_plan(self) -> bool:
+        """Whether it only lays out numbered steps, under the name of a plan or because it was asked for one."""
+        if self.step.tool_calls or self.code or len(re.findall(r"^\W*\d+[.)]", self.text, re.M)) < 2:
+            return False
+        asked = self.messages[-1].text if self.messages else ""
+        return bool(re.search(r"\bplan\b", self.text, re.I) or _PLANNING.search(asked))
+
+    def restates(self, task: str) -> bool:
+        return bool(task) and task[:_ECHO] in self.text
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.calls or (self.code and self.handed_over is None) or self.results)
+
+    @property
+    def results(self) -> list["Observation"]:
+        return [seen for seen in self.observations if not seen.is_hearsay]
+
+    @cached_property
+    def instructions(self) -> list[str]:
+        """The system prompt, the task, and the newest message if it is a user's."""
+        users = [message for message in self.messages if message.role == "user"]
+        chosen = [message for message in self.messages if message.role == "system"] + users[:1]
+        if len(users) > 1 and self.messages[-1] is users[-1]:
+            chosen.append(users[-1])
+        return [message.text for message in chosen]
+
+
+@dataclass(eq=False)
+class Observation:
+    """What came back from the world."""
+
+    step: Step
+    """Where it shows."""
+    cause: Turn | None
+    name: str
+    arguments: Json
+    value: Json
+    raised: str | None = None
+    is_hearsay: bool = False
+    """Whether it is a model's words handed back: another agent's report, or the call's own argument."""
+
+    @cached_property
+    def text(self) -> str:
+        return "" if self.value is None else as_text(self.value)
+
+    @cached_property
+    def error(self) -> str | None:
+        return self.raised or (None if self.is_hearsay else failure_in(self.value))
+
+    @property
+    def is_answer(self) -> bool:
+        return bool(_ANSWERING.search(self.name))
+
+    @property
+    def blamed(self) -> Step:
+        return self.cause.step if self.cause else self.step
+
+
+class Transcript:
+    def __init__(self, cassette: Cassette, roles: Roles | None = None) -> None:
+        self.cassette = cassette
+        self.turns: list[Turn] = []
+        self.observations: list[Observation] = []
+        self.by_agent: dict[str, list[Turn]] = {}
+        self.events: list[Turn | Observation] = []
+        self._roles = roles or Roles(cassette, {}, {})
+        self._texts: dict[str, str] = {}
+        self._unanswered: deque[Turn] = deque(maxlen=_OPEN_TURNS)
+        for step in cassette.steps:
+            if step.kind == "model":
+                self._add_reply(step)
+            elif step.kind != "input":
+                self._add_result(step)
+
+    @cached_property
+    def task(self) -> str:
+        first = next((step.result for step in self.cassette.steps if step.kind == "input"), None)
+        return "\n".join(map(str, prose.leaves(first)))
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        """False for a bare chat log, whose agents may have had sources that it leaves out."""
+        return bool(self.observations) or any(turn.tools or turn.handed_over for turn in self.turns)
+
+    @cached_property
+    def last_word(self) -> Turn | None:
+        return next((turn for turn in reversed(self.turns) if turn.words), None)
+
+    @cached_property
+    def answer(self) -> str:
+        """The run's output. Standard output may hold logs too, so a last reply that is part of it stands for it."""
+        output, last = self.cassette.output.strip(), self.last_word
+        said = (last.handed_over or last.words) if last else ""
+        return said if said and (not output or said in output) else output
+
+    def _add_reply(self, step: Step) -> None:
+        # Every request repeats the history. Sharing its strings keeps memory linear.
+        messages = [
+            Message(m.role, self._texts.setdefault(m.text, m.text), m.tool_calls, m.call_id) for m in step.messages
+        ]
+        text, before = step.text or "", self.turns[-1] if self.turns else None
+        if before and before.agent != step.agent and _PROGRAM_OUTPUT.match(text):
+            # In a group chat, the executor is one more speaker.
+            author = next((turn for turn in reversed(self._unanswered) if turn.code), before)
+            self._unanswered.clear()
+            self._observe(Observation(step, author, CODE, author.code, text))
+            return
+        for waiting in list(self._unanswered):
+            if (answers := _answers_to(waiting, messages)) is not None:
+                self._unanswered.remove(waiting)
+                self._add_answers(step, waiting, answers)
+        turn = Turn(step, self._roles.of(step).name, messages, text)
+        own = self.by_agent.setdefault(turn.agent, [])
+        if own and not own[-1].acts:
+            own[-1].is_followed_by_user = bool(_answers_to(own[-1], messages))
+        own.append(turn)
+        self.turns.append(turn)
+        self.events.append(turn)
+        if turn.calls or turn.code or re.search(r"^Action ?:", text, re.M):
+            self._unanswered.append(turn)
+        elif before and before.code:
+            self._unanswered.append(turn)  # Code was expected, so the framework may answer with a complaint.
+
+    def _add_answers(self, step: Step, turn: Turn, answers: list[Message]) -> None:
+        if not turn.calls:
+            is_output = answers and (failure_in(answers[0].text) or _is_labelled(answers[0]))
+            if is_output and not any(seen.name == CODE for seen in turn.observations):
+                is_report = any(seen.is_hearsay for seen in turn.observations) and not turn.results
+                is_hearsay = is_report and not failure_in(answers[0].text)
+                self._observe(Observation(step, turn, CODE, turn.code, answers[0].text, is_hearsay=is_hearsay))
+            return
+        captured = {seen.name for seen in turn.observations}
+        for position, call in enumerate(turn.calls):
+            by_id = [answer for answer in answers if call.id and answer.call_id == call.id]
+            answer = by_id[0] if len(by_id) == 1 else next(iter(answers[position:]), None)
+            if call.name not in captured and answer:
+                is_hearsay = _is_echo(call.arguments, answer.text)
+                self._observe(Observation(step, turn, call.name, call.arguments, answer.text, is_hearsay=is_hearsay))
+
+    def _add_result(self, step: Step) -> None:
+        value = obj(step.result).get("body") if step.kind == "http" else step.result
+        is_hearsay = bool(_ANSWERING.search(step.name)) or _is_echo(step.request, value) or step.start.effect == "agent"
+        self._observe(Observation(step, self._cause_of(step), step.name, step.request, value, step.error, is_hearsay))
+
+    def _cause_of(self, step: Step) -> Turn | None:
+        recent = self.turns[: -_OPEN_TURNS - 1 : -1]
+
+        def still_asks(turn: Turn) -> Iterator[ToolCall]:
+            calls = [call for call in turn.step.tool_calls if call.name == step.name]
+            yield from calls if len(calls) > sum(seen.name == step.name for seen in turn.observations) else ()
+
+        own = [turn for turn in recent if turn.agent == step.agent]
+        candidates = (
+            (turn for turn in own + recent if any(call.arguments == step.request for call in still_asks(turn))),
+            (turn for turn in own[:1] if step.name in turn.code),
+            (turn for turn in own + recent if any(still_asks(turn))),
+            (seen.cause for seen in self.observations[::-1][:_OPEN_TURNS] if seen.step.n == step.parent),
+            (turn for turn in own[:1] + recent[:1] if turn.code or turn.calls or step.name in turn.text),
+        )
+        return next((turn for found in candidates for turn in found), None)
+
+    def _observe(self, seen: Observation) -> None:
+        self.observations.append(seen)
+        self.events.append(seen)
+        if seen.cause:
+            seen.cause.observations.append(seen)
+
+
+def _answers_to(turn: Turn, messages: list[Message]) -> list[Message] | None:
+    """The messages that follow the turn's reply in a later prompt, or None if it is not there."""
+    opening, calls = turn.text.strip()[:_ECHO], turn.step.tool_calls
+    for at in range(len(messages) - 1, -1, -1):
+        message = messages[at]
+        if message.role != "assistant":
+            continue
+        if calls and message.tool_calls:
+            is_echo = message.tool_calls[0] == calls[0]
+        else:
+            is_echo = bool(opening and opening in message.text) or any(c.id and c.id in message.text for c in calls)
+        if is_echo:
+            rest = messages[at:]
+            start = next((i for i, later in enumerate(rest) if later.role != "assistant"), len(rest))
+            end = next((i for i, later in enumerate(rest) if i > start and later.role == "assistant"), len(rest))
+            return rest[start:end]
+    return None
+
+
+def _is_labelled(message: Message) -> bool:
+    """Whether it is a program's output, and not a person's next remark."""
+    label = r"\b(?:observation|output|result|stdout|execution logs?|exit ?code)\b[:>]"
+    return message.role == "tool" or bool(re.search(label, message.text[:200], re.I))
+
+
+def _is_echo(arguments: Json, value: Json) -> bool:
+    return isinstance(value, str | int | float) and str(value).strip() in map(str, prose.leaves(arguments))
