@@ -162,12 +162,14 @@ class Transcript:
 
     @cached_property
     def last_word(self) -> Turn | None:
-        return next((turn for turn in reversed(self.turns) if turn.words), None)
+        return next((turn for turn in reversed(self.turns) if turn.words and not turn.acts), None)
 
     @cached_property
     def answer(self) -> str:
         """The run's output. Standard output may hold logs too, so a last reply that is part of it stands for it."""
         output, last = self.cassette.output.strip(), self.last_word
+        if not output and last and last.is_plan:
+            return ""
         said = (last.handed_over or last.words) if last else ""
         return said if said and (not output or said in output) else output
 
@@ -218,7 +220,11 @@ class Transcript:
     def _add_result(self, step: Step) -> None:
         value = obj(step.result).get("body") if step.kind == "http" else step.result
         is_hearsay = bool(_ANSWERING.search(step.name)) or _is_echo(step.request, value) or step.start.effect == "agent"
-        self._observe(Observation(step, self._cause_of(step), step.name, step.request, value, step.error, is_hearsay))
+        cause = self._cause_of(step)
+        if step.kind == "tool" and cause and cause.code and not cause.step.tool_calls and _runs_code(step, cause):
+            self._observe(Observation(step, cause, CODE, cause.code, value, step.error))
+        else:
+            self._observe(Observation(step, cause, step.name, step.request, value, step.error, is_hearsay))
 
     def _cause_of(self, step: Step) -> Turn | None:
         recent = self.turns[: -_OPEN_TURNS - 1 : -1]
@@ -261,6 +267,12 @@ def _answers_to(turn: Turn, messages: list[Message]) -> list[Message] | None:
             end = next((i for i, later in enumerate(rest) if i > start and later.role == "assistant"), len(rest))
             return rest[start:end]
     return None
+
+
+def _runs_code(step: Step, turn: Turn) -> bool:
+    """Whether a tool step is the executor of the turn's code, and not a function that the code calls."""
+    is_given_it = any(turn.code[:_ECHO] in str(leaf) for leaf in prose.leaves(step.request))
+    return is_given_it or (step.name not in turn.code and bool(_PROGRAM_OUTPUT.match(as_text(step.result))))
 
 
 def _is_labelled(message: Message) -> bool:

@@ -48,7 +48,8 @@ _LOOKED = re.compile(
       | \b(?:according\ to|based\ on|from|after)\ (?:my|our|the|an?)\ (?:\w+\ ){0,2}
         (?:search|lookup|research|tool\ output)\b
       | \bafter\ (?:searching|querying|consulting|browsing|running)\b
-      | \b(?:search(?:\ results)?|lookup|query|tool|database|api)\ (?:returned|shows?|showed|confirm(?:s|ed)?|revealed)\b""",
+      | \b(?:search(?:\ results)?|lookup|query|tool|database|api)
+        \ (?:returned|shows?|showed|confirm(?:s|ed)?|revealed)\b""",
     re.I | re.X,
 )
 _HYPOTHETICAL = re.compile(r"\?|\b(?:if|once|will|would|should|could|need|not|never|unable|let)\b|n't\b", re.I)

@@ -50,7 +50,7 @@ class _Known:
         if isinstance(value, Code):
             return any(spelled in text for text in reversed(self._texts.values()))
         holders = (text for text in reversed(self._texts.values()) if spelled in text)
-        if any(re.search(rf"(?<![\w.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
+        if any(re.search(rf"(?<![^\W_])(?<![.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
             return True
         return any(_covers(value, other) for text in reversed(self._texts) for other in values_in(text))
 
@@ -100,7 +100,8 @@ def _coined(turn: Turn, known: _Known, is_last: bool) -> Iterator[Finding]:
 def _finding(turn: Turn, value: Value, whole: str, call: ToolCall | None, operands: int, is_last: bool) -> Finding:
     # With many numbers about, longer arithmetic than is searched for may well give this one.
     is_sure = operands <= _FEW_OPERANDS and "/" not in value.text
-    is_used = bool(call) or is_last or not turn.acts
+    is_refused = any(seen.error for seen in turn.observations if call and seen.name == call.name)
+    is_used = not is_refused and (bool(call) or is_last or not turn.acts)
     severity: Severity = "high" if is_sure and is_used else "medium" if is_used else "low"
     summary = f"{value.text} is in no prompt or result{', and follows from none' * isinstance(value, Number)}."
     evidence = prose.quote(whole, max(whole.find(value.text), 0))
