@@ -18,9 +18,9 @@ from replaykit.analysis.stress.faults import KINDS, faults_of
 from replaykit.analysis.stress.injection import Injector
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette.model import Cassette
-from replaykit.cassette.reader import load
 from replaykit.engine.plan import Edit
 from replaykit.errors import ReplaykitError
+from replaykit.interop import open_run
 from replaykit.session import Session
 
 SAMPLES = 20
@@ -69,7 +69,7 @@ def blame(
     if not 0.5 <= confidence <= 0.99:
         raise ReplaykitError("--confidence must be from 0.5 to 0.99.")
     duty = Duty(cassette, Roles(cassette, roles, options.get("roles", {})))
-    passing = [run if isinstance(run, Cassette) else load(run) for run in like]
+    passing = [run if isinstance(run, Cassette) else open_run(run) for run in like]
     repairs = Repairs(cassette, session.plan, options.get("stronger_model"), passing, candidates)
     leads = Leads(cassette, duty.provenance, repairs.steps, ())
     for run in passing:

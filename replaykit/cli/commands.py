@@ -50,8 +50,9 @@ def show(
 ) -> None:
     """Show a run's timeline, or one step in full."""
     from replaykit.engine.selectors import Selector
+    from replaykit.interop import open_run
 
-    cassette = replaykit.load(file)
+    cassette = open_run(file)
     steps = None if step is None else Selector(step, cassette).recorded()
     if as_json:
         terminal.print_json(cassette.to_json(steps))
@@ -122,7 +123,7 @@ def whatif(
     once: Annotated[bool, Option("--once", help="Edit only the first call, not repeats of it.")] = False,
     start: Annotated[str | None, Option("--from", metavar="STEP", help="Go live from this step.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Probes in each arm.  [default: 20]")] = None,
-    output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Save the forks here.")] = None,
+    output: o.Forks = None,
     expect: o.Expect = None,
     check: o.Check = None,
     stub: o.Stub = None,
@@ -137,6 +138,7 @@ def whatif(
 ) -> None:
     """Would the run have passed, had a step gone otherwise?"""
     from replaykit import questions
+    from replaykit.cli import viewing
     from replaykit.cli.reports import answers
     from replaykit.engine import edits as editing
 
@@ -144,8 +146,10 @@ def whatif(
     edits += [editing.raising(*pair) for pair in o.pairs("--raise", "STEP=ERROR", raises).items()]
     edits += [*map(editing.self_checking, self_check or ()), *map(editing.rereading, reread or ())]
     session = o.session(context)
-    with terminal.progress() as advance:
-        answer = questions.what_if(session, edits, start, output, lambda *so_far: advance(*answers.so_far(*so_far)))
+    with viewing.forks_folder(output, for_report=True) as folder:
+        with terminal.progress() as advance:
+            answer = questions.what_if(session, edits, start, folder, lambda *so_far: advance(*answers.so_far(*so_far)))
+        viewing.report_if_asked(context, session.cassette, answer)
     if as_json:
         terminal.print_json(answer.to_json())
     else:
@@ -166,7 +170,7 @@ def blame(
     budget: Annotated[int | None, Option(metavar="PROBES", help="Probes at most.  [default: 300]")] = None,
     max_calls: Annotated[int | None, Option(metavar="N", help="Model calls at most.")] = None,
     max_tokens: Annotated[int | None, Option(metavar="N", help="Start no probe that would pass this.")] = None,
-    output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Keep the probes here.")] = None,
+    output: o.Forks = None,
     expect: o.Expect = None,
     check: o.Check = None,
     stub: o.Stub = None,
@@ -181,14 +185,16 @@ def blame(
 ) -> None:
     """Find the step at which a failed run was lost, and the agent responsible."""
     from replaykit import questions
+    from replaykit.cli import viewing
     from replaykit.cli.reports import post_mortem
 
     roles, candidates = o.pairs("--role", "AGENT=ROLE", role), o.edits(tries)
     session = o.session(context)
-    with terminal.progress() as advance:
+    with viewing.forks_folder(output, for_report=False) as folder, terminal.progress() as advance:
         answer = questions.blame(
-            session, roles, like or [], candidates, output, lambda *so_far: advance(*post_mortem.so_far(*so_far))
+            session, roles, like or [], candidates, folder, lambda *so_far: advance(*post_mortem.so_far(*so_far))
         )
+    viewing.report_if_asked(context, session.cassette, answer)
     if as_json:
         terminal.print_json(answer.to_json())
     else:
@@ -243,8 +249,9 @@ def diff(
     """Show where two runs part."""
     from replaykit.analysis import comparison
     from replaykit.cli.reports import differences
+    from replaykit.interop import open_run
 
-    found = comparison.diff(replaykit.load(left), replaykit.load(right))
+    found = comparison.diff(open_run(left), open_run(right))
     if as_json:
         terminal.print_json(found.to_json())
     else:

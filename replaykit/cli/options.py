@@ -31,6 +31,10 @@ Model = Annotated[str | None, Option(metavar="NAME", help="Send live calls to th
 ModelUrl = Annotated[
     str | None, Option(metavar="URL", help="Send live calls here, with REPLAYKIT_MODEL_KEY as their only key.")
 ]
+Forks = Annotated[
+    str | None,
+    Option("-o", "--output", metavar="DIR|REPORT.html", help="Save the forks here, or write the answer as a page."),
+]
 Jobs = Annotated[int | None, Option(metavar="N", help="Probes in flight at once.  [default: 4]")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Time for one probe.  [default: at least 60]")]
 MaxSteps = Annotated[int | None, Option(metavar="N", help="Steps in one probe.  [default: at least 50]")]

@@ -140,9 +140,9 @@ class Search:
         return finding
 
     def _by_repair(self) -> Finding | None:
-        repairs, finding = self._repairs, None
+        repairs, finding = self._repairs, self._earliest(self._leads.repairs, trials=self._sensitive)
         alone = sorted([*repairs.candidates, *repairs.from_schemas()], key=lambda repair: repair.step.n)
-        families = [self._leads.repairs, *repairs.from_passing_runs(), repairs.informed(), repairs.rereads()]
+        families = [*repairs.from_passing_runs(), repairs.informed(), repairs.rereads()]
         # Any late step can be handed the right ending, so each family is tried before the best answer so far.
         for family in (*families, *([repair] for repair in alone)):
             if finding is None and self._draws.has_passed:
@@ -152,8 +152,10 @@ class Search:
             finding = self._earliest(repairs.candidates)
         return self._unless_forgivable(finding) if finding and not self._is_model(finding.decisive) else finding
 
-    def _earliest(self, family: list[Repair], before: Finding | None = None) -> Finding | None:
-        trials, prior = self._trials, 0.5
+    def _earliest(
+        self, family: list[Repair], before: Finding | None = None, trials: Trials | None = None
+    ) -> Finding | None:
+        trials, prior = trials or self._trials, 0.5
         if before:
             family = [repair for repair in family if repair.step.n < before.decisive]
             # These fork early, and so may pass only because the known fault is drawn again.
@@ -184,7 +186,7 @@ class Search:
         later = [repair for repair in self._repairs.informed() if repair.step.n > tool]
         if not later:
             return None if self._draws.has_passed else finding
-        if not self._draws.has_passed and self._sensitive.helps(later) and (own := self._earliest(later)):
+        if not self._draws.has_passed and (own := self._earliest(later, trials=self._sensitive)):
             return own
         needed, start = math.ceil(math.log(1 - self._confidence, 1 - _RARE_RESCUE)), later[0].step.n
         while not self._draws.has_passed:

@@ -63,12 +63,13 @@ class Trials:
         """Of repairs that help together, the earliest that saves the run alone, or a small set."""
         if (proof := self.prove(self._narrow(repairs))) is None:
             return None
-        # One unlucky test would move the answer to a later step, so the nearest is made again, harder.
-        # An earlier repair of the same fault would do only as well as this one.
+        # One unlucky test would move the answer to a later step, or add a needless first one, so those two
+        # are made again, harder. Another repair of the same fault would do only as well as this one.
         keen = replace(self, weakest=min(self.weakest, 0.7 * proof.edited.passed / proof.edited.finished))
-        earlier = [repair for repair in repairs if repair.step.n < proof.first]
-        if earlier and keen.helps(instead := earlier + proof.repairs[1:], odds=3 / (1 - self.confidence)):
-            return keen.earliest(instead) or proof
+        earlier, rest = [repair for repair in repairs if repair.step.n < proof.first], proof.repairs[1:]
+        for instead in filter(None, (rest, earlier and earlier + rest)):
+            if keen.helps(instead, odds=3 / (1 - self.confidence)):
+                return keen.earliest(instead) or proof
         return proof
 
     def prove(self, repairs: Sequence[Repair], prior: float = 0.5) -> Proof | None:
