@@ -81,7 +81,10 @@ def is_users(frame: FrameType) -> bool:
 
 
 def user_frame() -> FrameType | None:
-    return next(filter(is_users, frames()), None)
+    for frame in frames():
+        if of_file(frame.f_code.co_filename) == "user":
+            return frame
+    return None
 
 
 def caller() -> str:

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import httpx
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_secrets import KEY, TRICKY, VALUES, strict_redactor
@@ -11,6 +12,7 @@ from test_secrets import KEY, TRICKY, VALUES, strict_redactor
 import replaykit
 from replaykit.capture.http import calls
 from replaykit.cassette import secrets
+from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.pieces import Cutter, cut
 from replaykit.cassette.ranges import Packer, Texts
 from replaykit.cassette.redaction import PLACEHOLDER, Redactor
@@ -117,6 +119,36 @@ def test_the_model_and_its_tools_are_found_wherever_they_stand_in_a_history_seen
         call, offered = calls.of("POST", URL, [], json.dumps(request).encode(), cutter)
 
         assert (call.name, list(offered), call.request) == ("m", ["refund", "status"], request)
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        ("openai-chat", '{"choices":[{"message":{"tool_calls":[{"function":{"name":"pay"}}]}}]}'),
+        ("openai-chat", '{"choices":[{"message":{"tool_cal\\u006cs":[{"function":{"name":"pay"}}]}}]}'),
+        ("openai-chat", 'data: {"choices":[{"delta":{"function_call":{"name":"pay"}}}]}\n\n'),
+        ("openai-responses", '{"output":[{"type":"custom_tool_call","name":"pay"}]}'),
+        ("anthropic", '{"content":[{"type":"tool_use","name":"pay"}]}'),
+        ("gemini", '{"candidates":[{"content":{"parts":[{"functionCall":{"name":"pay"}}]}}]}'),
+    ],
+)
+def test_the_quick_look_for_tool_calls_misses_none(api, body):
+    found = Outcome(status=200, chunks=[body.encode()]).tool_calls(Call("model", "m", api=api))
+
+    assert [call.name for call in found] == ["pay"]
+
+
+@given(st.lists(st.text("ab", max_size=3), min_size=1, max_size=4), st.integers(0, 200))
+def test_a_stored_request_equals_only_itself(words, place):
+    packer, texts = Packer(), Texts()
+    requests = [json.dumps([said(word) for word in words[: count + 1]]) for count in range(len(words))]
+    for request in requests:
+        texts.add(packer.pack(cut(request)))
+
+    with mock.patch("replaykit.cassette.ranges._STRETCH", 7):
+        for number, request in enumerate(requests):
+            assert not texts.equals(number, request[:place] + "#" + request[place + 1 :])
+            assert texts.equals(number, request)
 
 
 def test_a_text_that_is_not_json_is_scanned_whole():

@@ -139,6 +139,8 @@ def test_personal_data_becomes_stable_tokens_and_still_replays(project, way):
         "{'password': 'a1b2c3d4e5'}",
         "https://a1b2c3d4e5a1b2c3d4e5a1b2@errors.example/1",
         "https://files.example/a?sig=a1b2c3d4e5a1b2c3&page=1",
+        "https://files.example/a?page=1&X-Amz-Signature=a1b2c3d4e5a1b2c3",
+        f"café?{'w' * 38}_subscription_key={'x' * 200}a1b2c3",
     ],
 )
 @pytest.mark.parametrize("depth", range(3))

@@ -1,12 +1,13 @@
 """The two halves of a step: what the program asked for, and what it got."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from replaykit.cassette.format import parse, to_text
 from replaykit.cassette.pieces import cut
-from replaykit.providers import APIS, Json, Reply
+from replaykit.providers import APIS, Json, Reply, ToolCall
 
 Kind = Literal["input", "model", "tool", "http"]
 Effect = Literal["read", "write", "local", "agent"]
@@ -16,6 +17,10 @@ Headers = list[tuple[str, str]]
 
 ENTERED: tuple[Effect, ...] = ("local", "agent")
 """The effects of tools whose bodies run again in a replay."""
+
+# Every API marks a call by a key or type that ends so: tool_calls, function_call, functionCall, tool_use.
+_CALL_ENDINGS = ('all"', 'alls"', '_use"')
+_ESCAPED_LETTER = re.compile(r"\\u00[4-7]")
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,12 @@ class Outcome:
         if call.api not in self._replies:
             self._replies[call.api] = APIS[call.api].reply(self.result(call))
         return self._replies[call.api]
+
+    def tool_calls(self, call: Call) -> tuple[ToolCall, ...]:
+        """Those of `reply`. Most replies have none, and seeing that is far quicker than assembling a stream."""
+        body = self.body
+        may_have = any(ending in body for ending in _CALL_ENDINGS) or _ESCAPED_LETTER.search(body)
+        return self.reply(call).tool_calls if may_have else ()
 
     @cached_property
     def _replies(self) -> dict[str, Reply]:

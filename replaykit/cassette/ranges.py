@@ -15,6 +15,7 @@ Part = str | Range
 
 _SHORTEST_RANGE = 24
 _LONG_PIECE = 2048
+_STRETCH = 16384
 
 
 class Packer:
@@ -133,7 +134,27 @@ class Texts:
         for number in sorted(missing):
             parts = self._parts[number]
             text = "".join(p if isinstance(p, str) else written[p[0]][p[1] : p[2]] for p in parts)
-            written = {n: kept for n, kept in written.items() if self._last_use[n] > number}
-            written[number] = text
+            written = self._with(written, number, text)
         self._written = written
         return written[wanted]
+
+    def equals(self, number: int, text: str) -> bool:
+        """`self[number] == text`, without a copy: fresh memory for a long history costs more than comparing it."""
+        if len(text) != self.lengths[number]:
+            return False
+        at = 0
+        for part in self._parts[number]:
+            for stretch in (part,) if isinstance(part, str) else self._stretches(*part):
+                if not text.startswith(stretch, at):
+                    return False
+                at += len(stretch)
+        self._written = self._with(self._written, number, text)
+        return True
+
+    def _stretches(self, number: int, start: int, end: int) -> Iterator[str]:
+        text = self._written.get(number) or self[number]
+        return (text[at : min(end, at + _STRETCH)] for at in range(start, end, _STRETCH))
+
+    def _with(self, written: dict[int, str], number: int, text: str) -> dict[int, str]:
+        """This text, and those that later ones still need."""
+        return {n: kept for n, kept in written.items() if self._last_use[n] > number} | {number: text}

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from replaykit.cassette import secrets
 from replaykit.cassette.format import to_bytes, to_text
@@ -21,6 +21,7 @@ from replaykit.cassette.pieces import cut
 
 PLACEHOLDER = "__REDACTED__"
 
+T = TypeVar("T", str, tuple[str, str])
 Change = tuple[int, int, str]
 
 _DELTA = re.compile(
@@ -30,24 +31,24 @@ _STAND_IN = re.compile(f"({PLACEHOLDER}|{TOKEN.pattern})")
 _ONE_VALUE = re.compile(r"[^\s\"\\]{1,4096}")
 _COOKIE = re.compile(r"(?<==)[^;]+")
 _ESCAPE = re.compile(r"\\++(?:u[0-9a-fA-F]{4}|[nrtbf/])?")
-_CACHED_CHARACTERS = 8 << 20
+_CACHED_CHARACTERS = 16 << 20
 _FEW_LESSONS = 30
 """Looking for more secrets than this costs as much as scanning anew."""
 
 
-class _Memory(dict[str, str]):
+class _Memory(dict[T, str]):
     """What each text was redacted to. A dictionary, so that looking up a whole history runs no Python code."""
 
-    def __init__(self, scan: Callable[[str], str]) -> None:
+    def __init__(self, scan: Callable[[T], str]) -> None:
         self._scan = scan
         self._size = 0
 
-    def __missing__(self, text: str) -> str:
+    def __missing__(self, text: T) -> str:
         redacted = self._scan(text)
         if self._size > _CACHED_CHARACTERS:
             self.clear()
         self[text] = redacted
-        self._size += len(text) + 100  # An entry takes room of its own.
+        self._size += len(text) + len(redacted) + 100  # An entry takes room of its own.
         return redacted
 
     def clear(self) -> None:
@@ -61,6 +62,7 @@ class Redactor:
         self._personal = PersonalData(personal)
         self._words = _Memory(self._scan)
         self._pieces = _Memory(self._scan)
+        self._headers = _Memory[tuple[str, str]](lambda header: self._header(header[0].lower(), header[1]))
         self._lessons = 0
         for name, value in environment.items():
             if "://" in value or (secrets.is_secret_setting(name, value) and not os.path.exists(value)):
@@ -114,7 +116,7 @@ class Redactor:
         return words
 
     def headers(self, headers: Headers) -> Headers:
-        return [(name, self._header(name.lower(), value)) for name, value in headers]
+        return [(name, self._headers[name, value]) for name, value in headers]
 
     def chunks(self, chunks: Sequence[bytes]) -> tuple[str, bool, list[int]]:
         """A response as text, whether it is binary, and the size of each chunk."""
@@ -177,6 +179,7 @@ class Redactor:
         if value not in self._known.stand_ins and secrets.is_distinctive(value) and not _STAND_IN.search(value):
             self._known.add(value, stand_in)
             self._words.clear()
+            self._headers.clear()
             self._lessons += 1
 
     def _changes(self, text: str, more: Iterable[Change] = ()) -> list[Change]:
@@ -184,7 +187,9 @@ class Redactor:
         for start, end in secrets.find(text):
             found.append((start, end, PLACEHOLDER))
             self._learn(text[start:end])
-        found += (*self._known.find(text), *self._personal.find(text))
+        found += self._known.find(text)
+        if self._personal.rules:
+            found += self._personal.find(text)
         if not found:
             return found
         changes: list[Change] = []

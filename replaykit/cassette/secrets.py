@@ -35,9 +35,12 @@ _SHAPES = [
         ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]*\d)[\w.~+/-]{11,}[\w-]=*)"),
         ("Basic ", r"(?i:authorization): ?Basic (?P<secret>[A-Za-z0-9+/]{8,}=*)"),
         ("PRIVATE KEY", r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^\"-]+-----END [A-Z ]+-----)"),
-        ("@", r"[a-z][a-z0-9+]{1,20}://[^\s/:@\"\\]*:(?P<secret>(?![{$<])[^\s/@\"\\]+)@"),
-        ("@", r"https?://(?P<secret>\w{20,})@"),
     ]
+]
+_USER_IN_URL = re.compile(r"://[^\s/@\"\\]++@")
+_IN_URLS = [
+    re.compile(WORD_START + r"[a-z][a-z0-9+]{1,20}://[^\s/:@\"\\]*:(?P<secret>(?![{$<])[^\s/@\"\\]+)@"),
+    re.compile(WORD_START + r"https?://(?P<secret>\w{20,})@"),
 ]
 
 _STRONG = (
@@ -46,10 +49,13 @@ _STRONG = (
 )
 # These also name harmless things (a logprob's token, a cache's key), so their value must look random.
 _WEAK = r"token|key|sig|signature|credentials?|auth"
-_ENDINGS = "password passwd passphrase secret authorization cookie key token sig signature credential credentials auth"
+_ENDINGS = b"password passwd passphrase secret authorization cookie key token sig signature credential credentials auth"
 # What the next three patterns all need: one of those names before a colon or an equals sign. It is spelled
 # backwards, because a search that starts from the sign is fifty times faster than one that tries every letter.
-_NAMED_BACKWARDS = re.compile(r"""[:=]\s?(?:["']\\*+)?(?:""" + "|".join(_ENDINGS[::-1].split()) + ")", re.I)
+_NAMED_BACKWARDS = re.compile(rb"""[:=][\s?]?+(?:["']\\*+)?+(?:%s)""" % b"|".join(_ENDINGS[::-1].split()))
+
+_REACH = 70
+"""How far before its clue a match can start, and how much after it shows that it is one."""
 
 _QUOTED = re.compile(
     rf"(?:(?P<strong>{_STRONG})|[\"']token)"
@@ -57,7 +63,7 @@ _QUOTED = re.compile(
     re.I,
 )
 _PARAMETER = re.compile(
-    rf"(?:^|[?&]|--)(?:[\w-]{{0,40}}?(?P<strong>{_STRONG})|(?:x-\w+-)?(?:{_WEAK}))"
+    rf"(?:^|[?&]|--)(?:[\w-]{{0,40}}?(?P<strong>{_STRONG})|(?:x-\w{{1,60}}-)?(?:{_WEAK}))"
     r"=(?P<secret>(?![{$]|%[s(])[^\s&\"'\\<>#()\[]++)(?![(\[])",
     re.I,
 )
@@ -102,22 +108,38 @@ def find(text: str) -> Iterator[Span]:
     for hint, pattern in _SHAPES:
         if hint in text:
             yield from (match.span("secret") for match in pattern.finditer(text))
-    if not _NAMED_BACKWARDS.search(text[::-1]):
+    if "@" in text and (urls := [match.span() for match in _USER_IN_URL.finditer(text)]):
+        yield from (match.span("secret") for pattern in _IN_URLS for match in _near(urls, pattern, text))
+    backwards = text.encode("ascii", "replace").lower()[::-1]
+    names = [(len(text) - match.end(), len(text) - match.start()) for match in _NAMED_BACKWARDS.finditer(backwards)]
+    if not names:
         return
-    for match in _QUOTED.finditer(text):
+    names.reverse()
+    for match in _near(names, _QUOTED, text):
         opens = match["closing"] == match["escapes"] + match["quote"] or not _AFTER_A_STRING.match(text, match.end())
         end = _closing_quote(text, match.end(), match["quote"], len(match["escapes"])) if opens else 0
         value = text[match.end() : end]
         if value.lower() not in _SWITCHES and (match["strong"] or _is_token(value)):
             yield match.end(), end
-    if "=" in text:
-        for match in _PARAMETER.finditer(text):
-            if match["strong"] or _is_token(match["secret"]):
-                yield match.span("secret")
-    for match in _ASSIGNMENT.finditer(text):
+    for match in _near([name for name in names if text[name[1] - 1] == "="], _PARAMETER, text):
+        if match["strong"] or _is_token(match["secret"]):
+            yield match.span("secret")
+    for match in _near(names, _ASSIGNMENT, text):
         value = match["secret"].rstrip(".")
         if not match["code"] and is_distinctive(value) and _looks_random(value):
             yield match.start("secret"), match.start("secret") + len(value)
+
+
+def _near(clues: list[Span], pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """`pattern.finditer(text)`, for a pattern that matches only around one of these spans."""
+    at = 0
+    for start, end in clues:
+        at = max(at, start - _REACH)
+        while at < end and (glimpse := pattern.search(text, at, end + _REACH)) and glimpse.start() < end:
+            # What was glimpsed may go on beyond the window, or turn out there to be no match.
+            if match := pattern.match(text, glimpse.start()):
+                yield match
+            at = match.end() if match else glimpse.start() + 1
 
 
 @functools.lru_cache(maxsize=4096)

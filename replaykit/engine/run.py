@@ -3,10 +3,8 @@
 This is all that a recording does. `Rerun` overrides the decisions and keeps the bookkeeping.
 """
 
-import functools
 import io
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -122,10 +120,8 @@ class Run:
 
     def settle(self, ticket: Ticket, outcome: Outcome) -> Outcome:
         """Given what a call really gave, what the program gets."""
-        # Most replies name no tool, and finding that out is far quicker than assembling a stream.
-        if ticket.call.api and any(_stem(name) in outcome.body for name in list(captured_tools)):
-            calls = outcome.reply(ticket.call).tool_calls
-            ticket.hooked = sorted({call.name for call in calls} & captured_tools)
+        if ticket.call.api and captured_tools:
+            ticket.hooked = sorted({call.name for call in outcome.tool_calls(ticket.call)} & captured_tools)
         return outcome
 
     def pauses(self, ticket: Ticket, blocks_loop: bool = False) -> Iterator[float]:
@@ -283,9 +279,3 @@ class Run:
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._began, 6)
-
-
-@functools.lru_cache(maxsize=4096)
-def _stem(name: str) -> str:
-    """As much of a name as no JSON encoder escapes."""
-    return re.split(r"[^A-Za-z0-9_.-]", name)[0]

@@ -37,12 +37,12 @@ def unwatched() -> AbstractContextManager[None]:
     return scopes.entered(replace(scope, live=True, silent=True)) if scope else nullcontext()
 
 
-def fits_cassette(method: str, url: str, length: str | None) -> bool:
+def fits_cassette(method: str, url: object, length: str | None) -> bool:
     """False for an upload so large that a recording should not even read it into memory."""
     scope = scopes.current()
     if scope is None or scope.run.is_rerun or not (length or "").isdigit() or int(length or 0) <= MAX_BODY:
         return True
-    scope.run.miss("http", calls.name(method, url), TOO_LARGE)
+    scope.run.miss("http", calls.name(method, str(url)), TOO_LARGE)
     return False
 
 

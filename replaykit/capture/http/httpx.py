@@ -141,7 +141,7 @@ class _Served:
 
 
 def _fits(request: Any) -> bool:
-    return exchanges.fits_cassette(request.method, str(request.url), request.headers.get("content-length"))
+    return exchanges.fits_cassette(request.method, request.url, request.headers.get("content-length"))
 
 
 def _raw(headers: list[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
