@@ -42,8 +42,9 @@ def test_{name}_is_fixed(monkeypatch):
 {keywords}    )
 '''
 _HOW = (
-    "The program runs again on the incident's answers, and no write is repeated. While it makes the same calls as it "
-    "did, that is offline and takes no key. Once a fix changes a call, such as a prompt, the run goes live from there."
+    "The program runs again on the incident's answers. No write is repeated, and a fix inside a tool is not seen. "
+    "While it makes the same calls as it did, that is offline and takes no key. Once a fix changes a call, such as a "
+    "prompt, the run goes live from there."
 )
 
 
@@ -112,7 +113,7 @@ def _source(session: Session, name: str, folder: Path, copy: Path, given: Mappin
         keywords["program"] = f"[{', '.join(words)}]"
     finish = session.cassette.finish
     ending = one_line((finish.error or finish.output)[-400:], 400) if finish else ""
-    paragraphs = [f"The incident ended with: {ending}"] * bool(ending) + [_HOW, needs]
+    paragraphs = [f"The incident ended with: {ending}"] * bool(ending) + [f"{_HOW} {needs}"]
     comment = "\n#\n".join(textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") for text in paragraphs)
     return _TEST.format(
         imports="import sys\n" * keywords.get("program", "").startswith("[sys."),
