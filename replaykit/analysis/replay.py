@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from replaykit.analysis import drawing
 from replaykit.analysis.forks import offered_tools, sealed_by
 from replaykit.analysis.probes import Listed, Probe, error_for
 from replaykit.cassette import reheading
@@ -54,6 +55,9 @@ class Replay:
             "steps": [step.to_json() for step in self.steps],
             "fork": self.fork and self.fork.to_json(),
         }
+
+    def _repr_html_(self) -> str:
+        return drawing.replay(self)
 
 
 def check_breaks(cassette: Cassette, plan: Plan) -> list[str]:
