@@ -82,6 +82,8 @@ class Run:
         self.steps = 0
         self.cutter = Cutter()
         self.on_finish: Callable[[], None] = lambda: None
+        self.on_wait: Callable[[float], None] = lambda seconds: None
+        """Told of each wait for a rate limit."""
         self._effects = effects or {}
         self._lock = threading.RLock()
         self._began = time.monotonic()

@@ -55,8 +55,9 @@ class _Middleware:
         if (exchange := await self._begin(request)) is None:
             with exchanges.unwatched():
                 return await send(request)
-        if exchange.must_send:
+        while exchange.must_send:
             with exchange.sending():
+                await exchange.apause()
                 response = await send(await _outgoing(request, exchange.changed))
                 undone = "content-encoding" if self._decompresses else None
                 exchange.head(response.status, [pair for pair in _pairs(response.headers) if pair[0].lower() != undone])

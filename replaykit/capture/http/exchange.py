@@ -1,13 +1,15 @@
 """One HTTP request and its response, as a step, whichever library makes it.
 
-An adapter calls `begin`. While `must_send`, it sends `call` inside `sending()` and reports `head` and
-each `chunk`. If `streams`, it hands the program that very response, and reports the rest as the program
-reads it, inside `reading()`. In every other case it builds a response from `answer` and `chunks`.
+An adapter calls `begin`. While `must_send`, inside `sending()`, it calls `pause`, sends the request and
+reports `head` and each `chunk`. If `streams`, it hands the program that very response, and reports the rest
+as the program reads it, inside `reading()`. In every other case it builds a response from `answer` and `chunks`.
 """
 
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from time import sleep
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,12 +17,13 @@ from replaykit.capture import breakpoints, functions
 from replaykit.capture.http import bodies, calls
 from replaykit.capture.http.telemetry import is_telemetry
 from replaykit.capture.tools import outcome_of
-from replaykit.capture.waiting import await_turn, is_cancellation, wait
+from replaykit.capture.waiting import _running_loop, await_turn, is_cancellation, wait
 from replaykit.cassette import classes, exceptions
 from replaykit.cassette.format import MAX_BODY, to_bytes
 from replaykit.cassette.interaction import Headers, Outcome
 from replaykit.cassette.writer import TOO_LARGE
 from replaykit.engine import scope as scopes
+from replaykit.engine.patience import Patience
 from replaykit.engine.run import Halt, Ticket
 
 _FRAMING = ("content-length", "transfer-encoding")
@@ -68,6 +71,8 @@ class Exchange:
         self._response = Outcome()
         self._size = 0
         self._closed = False
+        self._patience = Patience()
+        self._pause = 0.0
         self.must_send = ticket.outcome is None
         self.streams = not ticket.whole
 
@@ -78,9 +83,9 @@ class Exchange:
 
     @property
     def changed(self) -> tuple[str, str, Headers, bytes] | None:
-        """The method, URL, headers and body to send, if they are not the program's own."""
+        """The method, URL, headers and body to send, unless the program's own request is to go."""
         call, asked = self._ticket.call, self._ticket.asked
-        if call is asked or replace(call, effect=asked.effect) == asked:
+        if not self._patience.tries and (call is asked or replace(call, effect=asked.effect) == asked):
             return None
         stale = (*_FRAMING, "host")
         headers = [(name, value) for name, value in call.headers if name.lower() not in stale]
@@ -88,6 +93,7 @@ class Exchange:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
+        self.must_send = False
         try:
             with self._ticket.inside():
                 yield
@@ -99,8 +105,17 @@ class Exchange:
                 raise
             self._ticket.outcome = self._settled(error, False)
         else:
-            if not self.streams:
+            if not (self.streams or self._must_wait()):
                 self._ticket.outcome = self._settled(None, False)
+
+    def pause(self) -> None:
+        """Wait out a rate limit, if the last try met one."""
+        if self._pause:
+            sleep(self._pause)
+
+    async def apause(self) -> None:
+        if self._pause:
+            await sys.modules["asyncio" if _running_loop() else "trio"].sleep(self._pause)
 
     def head(self, status: int, headers: Headers) -> None:
         self._response = Outcome(status=status, headers=headers)
@@ -174,6 +189,16 @@ class Exchange:
     def _served(self) -> Outcome:
         assert self._ticket.outcome is not None
         return self._ticket.outcome
+
+    def _must_wait(self) -> bool:
+        """Whether a fork's draw met a rate limit, and is to be sent again."""
+        is_refused = self._ticket.call.api and self._response.failed
+        if not is_refused or (pause := self._patience.pause_after(self._outcome(None, False))) is None:
+            return False
+        self._ticket.run.on_wait(pause)
+        self._pause, self._response, self._size, self._ticket.so_far = pause, Outcome(), 0, None
+        self.must_send = True
+        return True
 
     def _head(self) -> tuple[int, Headers]:
         outcome = self._served

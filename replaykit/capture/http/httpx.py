@@ -45,8 +45,9 @@ class _Transport:
         if exchange is None:
             with exchanges.unwatched():
                 return self._inner.handle_request(request)
-        if exchange.must_send:
+        while exchange.must_send:
             with exchange.sending():
+                exchange.pause()
                 transport, outgoing = self._outgoing(exchange, request)
                 response = transport.handle_request(outgoing)
                 if self._overhear(exchange, response):
@@ -61,8 +62,9 @@ class _Transport:
         if exchange is None:
             with exchanges.unwatched():
                 return await self._inner.handle_async_request(request)
-        if exchange.must_send:
+        while exchange.must_send:
             with exchange.sending():
+                await exchange.apause()
                 transport, outgoing = self._outgoing(exchange, request)
                 response = await transport.handle_async_request(outgoing)
                 if self._overhear(exchange, response):

@@ -49,7 +49,9 @@ def adapt(urllib3: Any) -> None:
             with exchanges.unwatched():
                 return attempt.send(None)
         preloads, options["preload_content"] = options.get("preload_content", True), False
-        response = attempt.overhear(exchange) if exchange.must_send else None
+        response = None
+        while exchange.must_send:
+            response = attempt.overhear(exchange)
         if response is None:
             response = attempt.serve(exchange, served)
         if preloads:
@@ -84,6 +86,7 @@ class _Attempt:
     def overhear(self, exchange: Exchange) -> Any:
         """Make the call. Returns the response, if the program is to get that very one."""
         with exchange.sending():
+            exchange.pause()
             response = self.send(exchange.changed)
             exchange.head(response.status, list(response.headers.items()))
             if exchange.streams:
