@@ -70,7 +70,7 @@ def _paths(site: Site) -> Iterator[str]:
     waiting = [*kept.values()]
     for entry in waiting:
         base = f"runs/{entry.id}"
-        yield from (base, *(f"{base}/{part}" for part in ("answers", "texts", "handoffs")))
+        yield from (base, *(f"{base}/{part}" for part in ("answers", "texts", "handoffs", "diagnosis", "grounding")))
         yield from (f"{base}/steps/{step.n}" for step in library.open(entry.id).steps)
         for fork in _examples(library, entry):
             yield f"{base}/diff/{fork.id}"

@@ -1,9 +1,11 @@
 """A run as the page shows it: its outline, who handed work to whom, and how a fork differs from it."""
 
 import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from replaykit.analysis import comparison
+from replaykit.analysis.diagnosis import diagnose
 from replaykit.analysis.roles import Roles
 from replaykit.cassette.model import Cassette, Step
 from replaykit.engine.paths import excerpts
@@ -13,6 +15,7 @@ from replaykit.viewer import steps
 _CHANGES_SHOWN = 4
 _LONGEST_SIDE = 4000
 _EXCERPT = 450
+_MOST_TRACED = 20 << 20
 
 
 def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
@@ -39,18 +42,23 @@ def handoffs(cassette: Cassette) -> list[tuple[int, int]]:
     agents = _first_steps(cassette)
     if len(agents) < 2:
         return []
-    from replaykit.analysis.provenance import Provenance
-
-    provenance = Provenance(cassette)
+    news = _news(cassette)
     found: list[tuple[int, int]] = []
     for before, step in itertools.pairwise(cassette.steps):
-        sources = [cassette.step(n) for n in provenance.news(step.n) if n < step.n]
+        sources = [cassette.step(n) for n in news(step.n) if n < step.n]
         latest = {source.agent: source.n for source in sources if source.agent != step.agent and source.kind != "input"}
         # Where the text shows nothing, an agent that takes over another's thread was still handed the run.
         if not latest and before.agent != step.agent and before.start.lane == step.start.lane:
             latest = {} if before.kind == "input" else {before.agent: before.n}
         found += ((n, step.n) for n in latest.values())
     return found
+
+
+def diagnosis(cassette: Cassette, roles: Mapping[str, str]) -> dict[str, Any]:
+    # In a folder, a role may be meant for another run's agent.
+    agents = _first_steps(cassette)
+    found = diagnose(cassette, roles={agent: role for agent, role in roles.items() if agent in agents})
+    return found.to_json() | {"findings": [vars(finding) | {"mode": finding.mode} for finding in found.ranked]}
 
 
 def diff(left: Cassette, right: Cassette) -> dict[str, Any]:
@@ -61,6 +69,16 @@ def diff(left: Cassette, right: Cassette) -> dict[str, Any]:
             for pair in comparison.diff(left, right).pairs
         ],
     }
+
+
+def _news(cassette: Cassette) -> Callable[[int], list[int]]:
+    """Whose output each step was the first to see. Tracing that reads every request whole, so it has a limit."""
+    parts = (part for step in cassette.steps for part in step.start.request)
+    if sum(len(part) if isinstance(part, str) else part[2] - part[1] for part in parts) > _MOST_TRACED:
+        return lambda n: []
+    from replaykit.analysis.provenance import Provenance
+
+    return Provenance(cassette).news
 
 
 def _first_steps(cassette: Cassette) -> dict[str, Step]:

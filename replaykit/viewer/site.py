@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from replaykit import config
+from replaykit.analysis.grounding import ground
 from replaykit.analysis.roles import Roles
 from replaykit.viewer import runs, steps
 from replaykit.viewer.answers import Question
@@ -31,9 +32,13 @@ class Site:
             case ["runs", int(id), "steps", int(n)]:
                 return steps.detail(library.open(id), library.open(id).step(n), self.asker is not None)
             case ["runs", int(id), "texts"]:
-                return [steps.searchable(library.open(id), step) for step in library.open(id).steps]
+                return [steps.searchable(step) for step in library.open(id).steps]
             case ["runs", int(id), "handoffs"]:
                 return runs.handoffs(library.open(id))
+            case ["runs", int(id), "diagnosis"]:
+                return runs.diagnosis(library.open(id), self._roles)
+            case ["runs", int(id), "grounding"]:
+                return ground(library.open(id)).to_json()
             case ["runs", int(id), "diff", int(other)]:
                 return runs.diff(library.open(id), library.open(other))
             case ["runs", int(id), "answers"]:

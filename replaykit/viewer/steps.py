@@ -5,6 +5,7 @@ Recorded values go to the page as text, because JavaScript would round a long id
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from replaykit.text import one_line
 
 _PREVIEW = 160
 _MOST_FIELDS = 40
+_KEY = re.compile(r'"(?:role|type)": ?"\w+"|(?<!\\)"\w+":')
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
 
 
 def row(step: Step) -> dict[str, Any]:
@@ -58,12 +61,15 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
     }
 
 
-def searchable(cassette: Cassette, step: Step) -> str:
+def searchable(step: Step) -> str:
     """Only what the step added, or a word in the first prompt would match every call after it."""
-    messages, previous = _messages(step), _previous_call(cassette, step)
-    asked = [_words(messages[index]) for index in _new(messages, _messages(previous))] if messages else []
-    request = "" if messages or step.request is None else _plain(step.request)
-    return "\n".join([step.agent, step.name, *asked, request, step.thinking or "", said(step)])
+    if step.kind == "model":
+        # The cassette stores just that. It is pieces of JSON, whose keys nobody is looking for.
+        added = _KEY.sub("", "\n".join(part for part in step.start.request if isinstance(part, str)))
+        asked = _ESCAPES.sub(lambda escapes: str(parse(f'"{escapes[0]}"')), added)
+    else:
+        asked = "" if step.request is None else _plain(step.request)
+    return "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
 
 
 def _previous_call(cassette: Cassette, step: Step) -> Step | None:
@@ -86,7 +92,8 @@ def _messages(step: Step | None) -> list[Message]:
 
 def _new(messages: list[Message], earlier: list[Message]) -> list[int]:
     """The places of the messages that the earlier call did not send."""
-    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(messages, earlier, strict=False)))
+    pairs = enumerate(zip(messages, earlier, strict=False))
+    shared = next((index for index, (a, b) in pairs if a is not b and a != b), min(len(messages), len(earlier)))
     moved = set(map(repr, earlier[shared:]))
     return [index for index in range(shared, len(messages)) if repr(messages[index]) not in moved]
 

@@ -1,6 +1,6 @@
 // The address says what is shown: #run=0&step=5, or #run=0&fork=3. Links only change the address.
 
-import { get, isLive, post } from "./source.js";
+import { get, post } from "./source.js";
 import { blank, complain, state, update } from "./state.js";
 
 const POLL_MS = 250;
@@ -55,11 +55,12 @@ function firstToSee(run, blame) {
 
 /** These take longer on a long run, so the timeline does not wait for them. */
 async function readFurther(run) {
-  const read = async (part) => {
+  if (state.busy !== null) await poll(run);
+  for (const part of ["handoffs", "diagnosis", "grounding"]) {
     const found = await get(`runs/${run.id}/${part}`);
-    if (state.run === run) update({ [part]: found });
-  };
-  await Promise.all([...["handoffs"].map(read), isLive && poll(run)]);
+    if (state.run !== run) return;
+    update({ [part]: found });
+  }
 }
 
 async function poll(run) {
