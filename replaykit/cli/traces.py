@@ -1,1 +1,71 @@
-"""The commands that import and export."""
+"""The `import` and `export` commands."""
+
+import shlex
+from collections import defaultdict
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+from replaykit.cli.app import register
+from replaykit.errors import ReplaykitError
+from replaykit.text import plural, printable
+
+
+@register("import traces.json -o cassettes", name="import")
+def import_(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Trace files, or folders of them.")],
+    out: Annotated[str, Option("-o", "--out", metavar="DIR", help="The folder to write the cassettes in.")],
+    as_json: o.AsJson = False,
+) -> None:
+    """Turn other tools' traces into cassettes, one for each run.
+
+    Reads OpenTelemetry (OTLP, Jaeger, Tempo, span dumps), Langfuse, lists of messages, tau-bench, TRAIL,
+    Who&When, TraceElephant and VCR. The format is told by the content.
+    """
+    from replaykit.interop.importing import ImportedRun, import_traces
+
+    imported = import_traces(files, out)
+    sources: dict[str, list[ImportedRun]] = defaultdict(list)
+    for run in imported.cassettes:
+        sources[run.source].append(run)
+    if as_json:
+        terminal.print_json(imported.to_json())
+    for source, runs in {} if as_json else sources.items():
+        steps = plural(sum(run.steps for run in runs), "step")
+        where = f"{plural(len(runs), 'cassette')} in {out}" if runs[1:] else runs[0].path
+        old = sum(not run.new for run in runs)
+        note = f", {old:,} there already" if old and runs[1:] else ", there already" * old
+        print(printable(f"{source} -> {where} ({runs[0].format}, {steps}{note})"))
+    for reason in imported.unreadable.values():
+        terminal.say(reason)
+    if imported.cassettes and not as_json:
+        look = f"ls {shlex.quote(out)}" if imported.cassettes[1:] else f"show {shlex.quote(imported.cassettes[0].path)}"
+        terminal.say(f"Imported {plural(len(imported.cassettes), 'run')}.\n  replaykit {look}")
+    if imported.unreadable:
+        raise typer.Exit(ReplaykitError.exit_status)
+
+
+@register("export run.jsonl --to otlp -o spans.json")
+def export(
+    file: Annotated[str, Argument(metavar="FILE", help="A cassette or a trace file.")],
+    to: Annotated[str, Option("--to", metavar="otlp|vcr", help="The format to write.")],
+    out: Annotated[
+        str, Option("-o", "--out", metavar="OUT", help="A new file; for otlp, .pb is protobuf, and a URL is posted to.")
+    ],
+    as_json: o.AsJson = False,
+) -> None:
+    """Write a run as OpenTelemetry spans or as a VCR cassette."""
+    from replaykit.interop import exporting
+
+    exported = exporting.export(file, out, to=to)
+    if as_json:
+        terminal.print_json(exported.to_json())
+        return
+    print(printable(f"Exported {plural(exported.steps, 'step')} to {exported.out}."))
+    if exported.left_out:
+        terminal.say(
+            f"Left out {plural(len(exported.left_out), 'step')}: VCR holds only HTTP calls that were answered."
+        )

@@ -4,6 +4,7 @@ import hashlib
 import heapq
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from replaykit.cassette import exceptions, schema
@@ -24,7 +25,7 @@ _JSON = [("content-type", "application/json")]
 
 class Builder:
     def __init__(self, trace: Trace, file: str, modified: float, redactor: Redactor) -> None:
-        self._trace = trace
+        self.trace = trace
         self._redactor = redactor
         self._numbers = {entry: n for n, entry in enumerate(trace.entries, 1)}
         self._texts: dict[int, str] = {}
@@ -35,7 +36,7 @@ class Builder:
     def cassette(self, path: str) -> Cassette:
         """Without the writer and the reader, which would take three times as long."""
         redactor, texts = self._redactor, Texts()
-        header = self._header | {"id": self._id(), "tags": redactor.value(self._trace.tags)}
+        header = self._header | {"id": self.id, "tags": redactor.value(self.trace.tags)}
         cassette = Cassette(path, schema.Header.model_validate(header | {"personal": redactor.rules()}))
         cassette.tags = dict(cassette.header.tags)
         clean: dict[str, str] = {}
@@ -54,6 +55,7 @@ class Builder:
             elif outcome := self._outcome(entry):
                 line = {key: redactor.value(item) for key in ("value", "error") if (item := getattr(outcome, key))}
                 line = {"value": outcome.value, "status": outcome.status, "lost": outcome.lost} | line
+                line |= {"types": outcome.types, "ended": outcome.ended}
                 if outcome.status:
                     line["body"], line["binary"], line["chunks"] = redactor.chunks(outcome.chunks)
                     line["headers"] = redactor.headers(outcome.headers)
@@ -64,7 +66,7 @@ class Builder:
 
     def write(self, file: int | Sink, path: str) -> bool:
         """Whether all of it was written."""
-        writer = Writer(file, path, self._redactor, {"id": self._id()} | self._header)
+        writer = Writer(file, path, self._redactor, {"id": self.id} | self._header)
         for entry, is_end in self._events():
             if not is_end:
                 call, parts = self._call(entry)
@@ -77,27 +79,30 @@ class Builder:
         writer.close()
         return not writer.failed
 
-    def _id(self) -> str:
+    @cached_property
+    def id(self) -> str:
         """The same whenever this run is imported."""
-        trace = self._trace
-        facts = [trace.format, trace.name, trace.output, [(entry.name, entry.source_id) for entry in trace.entries]]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        digest = hashlib.sha256(ascii((self.trace.format, self.trace.name, self._finish())).encode())
+        for entry in self.trace.entries:
+            facts = entry.name, entry.source_id, entry.request, entry.result, entry.messages[-1:], entry.wire
+            digest.update(ascii(facts).encode())
+        return digest.hexdigest()[:16]
 
     def _events(self) -> Iterator[tuple[Entry, bool]]:
         """Each start and end in order. A step with no time for its end ends as soon as it can."""
         running: list[tuple[float, int, Entry]] = []
         ends: dict[Entry, float] = {}
-        for entry in reversed(self._trace.entries):
+        for entry in reversed(self.trace.entries):
             ends[entry] = max(ends.get(entry, 0), entry.end or 0)
             if entry.parent:
                 ends[entry.parent] = max(ends.get(entry.parent, 0), ends[entry])
         last_inside = {entry.parent: n for entry, n in self._numbers.items()}
-        for entry in reversed(self._trace.entries):
+        for entry in reversed(self.trace.entries):
             last_inside[entry.parent] = max(last_inside[entry.parent], last_inside.get(entry, 0))
         now = 0.0
         for entry, n in self._numbers.items():
             # A call that only the conversation shows has no time, and follows the reply that asked for it.
-            now = entry.start or max(now, ends[self._trace.entries[n - 2]] if n > 1 else 0)
+            now = entry.start or max(now, ends[self.trace.entries[n - 2]] if n > 1 else 0)
             while running and running[0][0] <= now and last_inside.get(running[0][2], 0) < n:
                 yield heapq.heappop(running)[2], True
             yield entry, False
@@ -144,22 +149,22 @@ class Builder:
         return Outcome(error=error, status=200, headers=_JSON, chunks=[to_bytes(dumps(_response(entry)), False)])
 
     def _lacks(self) -> Iterator[dict[str, str]]:
-        entries = self._trace.entries
+        entries = self.trace.entries
         models = [entry for entry in entries if entry.kind == "model" and not entry.wire]
-        lacks = dict(self._trace.lacks)
+        lacks = dict(self.trace.lacks)
         if all(entry.start is None for entry in entries):
             lacks["timing"] = "no step has a time or a duration"
         if models and not any(entry.usage for entry in models):
             lacks["usage"] = "no model call has a count of tokens"
         if any(entry.result and entry.result.get("tool_calls") and "tools" not in entry.request for entry in models):
             lacks["tool definitions"] = "a model calls tools, but what it was told of them is unknown"
-        if self._trace.outcome is None:
+        if self.trace.outcome is None:
             lacks["outcome"] = "nothing says whether the run passed"
         yield from ({"kind": "source", "name": name, "reason": reason} for name, reason in lacks.items())
-        yield from ({"kind": "error", "name": name, "reason": reason} for name, reason in self._trace.errors)
+        yield from ({"kind": "error", "name": name, "reason": reason} for name, reason in self.trace.errors)
 
     def _finish(self) -> dict[str, Any]:
-        trace = self._trace
+        trace = self.trace
         return {"time": self._time(trace.end), "outcome": trace.outcome, "error": trace.error, "output": trace.output}
 
     def _time(self, moment: float | None) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from replaykit.cassette.format import dumps
-from replaykit.providers import Json, common
+from replaykit.providers import Json, Message, common
 from replaykit.providers.loose import Object, array, as_text, at, first, obj, objects, parsed, present, string
 
 _ROLES = {
@@ -122,6 +122,12 @@ def call(name: str, arguments: Json, call_id: str | None = None) -> Object:
     is_plain = isinstance(arguments, str) and not arguments.lstrip().startswith('"')
     text = arguments if is_plain else "{}" if inner is None else inner if isinstance(inner, str) else dumps(inner)
     return present({"id": call_id, "type": "function", "function": {"name": name, "arguments": text}})
+
+
+def spelled(message: Message) -> Object:
+    calls = [call(each.name, each.arguments, each.id) for each in message.tool_calls]
+    optional = present({"tool_calls": calls or None, "tool_call_id": message.call_id})
+    return {"role": message.role, "content": message.text or (None if calls else "")} | optional
 
 
 def text(message: Json) -> str:

@@ -1,9 +1,11 @@
 """Open any file that holds runs, a cassette or somebody's trace, without writing anything."""
 
+import itertools
 import os
 import shlex
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from replaykit import config
 from replaykit.cassette import files
@@ -11,12 +13,13 @@ from replaykit.cassette.model import Cassette
 from replaykit.cassette.reader import load
 from replaykit.cassette.redaction import Redactor
 from replaykit.errors import CassetteError
-from replaykit.interop import formats
+from replaykit.interop import documents, formats, trace_elephant
 from replaykit.interop.building import Builder
 from replaykit.interop.trace import Unreadable
 from replaykit.runner import starting
 
 _MAGIC = '{"replaykit":'
+_ENDINGS = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".pb", ".binpb", ".gz")
 
 
 def runs(path: str | os.PathLike[str]) -> list[Cassette]:
@@ -26,17 +29,15 @@ def runs(path: str | os.PathLike[str]) -> list[Cassette]:
 
 def each_run(path: str | os.PathLike[str]) -> Iterator[Cassette]:
     """Like `runs`, one at a time. Of several, each has the path `FILE#NAME`, which opens that run alone."""
-    file, wanted = _split(os.fspath(path))
+    path = os.fspath(path)
+    file = split(path)[0]
     if is_cassette(file):
-        yield load(os.fspath(path))
+        yield load(path)
         return
-    names = []
-    for name, builder in builders(file):
-        names.append(name)
-        if wanted is None or wanted == name:
-            yield builder.cassette(f"{file}#{name}" if name else file)
-    if wanted is not None and wanted not in names:
-        raise CassetteError(f"{file} has no run named {wanted}. See its runs with: replaykit ls {shlex.quote(file)}")
+    for name, builder in builders(path):
+        with _explained(file):
+            cassette = builder.cassette(f"{file}#{name}" if name else file)
+        yield cassette
 
 
 def open_run(path: str | os.PathLike[str]) -> Cassette:
@@ -51,39 +52,76 @@ def open_run(path: str | os.PathLike[str]) -> Cassette:
     return first
 
 
+def files_in(folder: str) -> list[str]:
+    """The files under a folder that are named like cassettes or traces."""
+    if "://" in folder or not os.path.isdir(folder):
+        return files.cassettes_in(folder)
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        listed = [trace_elephant.STEPS] if trace_elephant.STEPS in names else names
+        found += [os.path.join(parent, name) for name in listed if name.lower().endswith(_ENDINGS) and name[0] != "."]
+    return sorted(filter(os.path.isfile, found))
+
+
 def is_cassette(path: str) -> bool:
-    """True too of a file that cannot be opened or is empty, since the cassette reader explains those."""
     try:
         with files.open_file(path) as file:
             head = file.read(64).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
     except OSError:
-        return True
-    return not head or head.startswith(_MAGIC)
+        return False
+    return bool(head) and _MAGIC.startswith(head[: len(_MAGIC)])
 
 
-def builders(file: str) -> Iterator[tuple[str, Builder]]:
+def builders(path: str) -> Iterator[tuple[str, Builder]]:
     """Each run of a trace file, with a name that no other run in it has. A lone run needs none."""
+    file, wanted = split(path)
+    if is_cassette(file):
+        raise CassetteError(f"{file} is a cassette already. Use it as it is: replaykit show {shlex.quote(file)}")
     redactor = Redactor(os.environ, starting.rules(config.settings().get("redact", ())))
-    modified = time.time() if "://" in file else os.path.getmtime(file)
     taken: set[str] = set()
-    try:
-        traces = formats.traces(file)
-        trace = next(traces, None)
-        if trace is None:
-            raise Unreadable("it holds no run")
-        while trace:
-            following = next(traces, None)
-            name = redactor.text(trace.name) or str(len(taken) + 1)
+    with _explained(file):
+        source = _source(file)
+        modified = time.time() if "://" in source else max(0, os.path.getmtime(source))
+        for trace, following in itertools.pairwise(itertools.chain(formats.traces(source), [None])):
+            assert trace
+            name = redactor.text(trace.name).replace("#", "-") or str(len(taken) + 1)
             while name in taken:
                 name += f"-{len(taken) + 1}"
-            yield name if taken or following else "", Builder(trace, os.path.basename(file), modified, redactor)
+            if wanted in (None, name):
+                yield name if taken or following else "", Builder(trace, os.path.basename(source), modified, redactor)
+            if wanted == name:
+                return
             taken.add(name)
-            trace = following
+    if wanted is not None:
+        raise CassetteError(f"{file} has no run named {wanted}. See its runs with: replaykit ls {shlex.quote(file)}")
+
+
+def split(path: str) -> tuple[str, str | None]:
+    """The file, and the name of a run in it."""
+    file, mark, name = path.rpartition("#")
+    names_run = mark and ("://" in file or (os.path.isfile(file) and not os.path.exists(path)))
+    return (file, name) if names_run else (path, None)
+
+
+def _source(path: str) -> str:
+    """A TraceElephant run is a folder, which either of its files stands for too."""
+    folder = os.path.dirname(path) if os.path.basename(path) == trace_elephant.METADATA else path
+    steps = os.path.join(folder, trace_elephant.STEPS)
+    return steps if os.path.isfile(steps) else path
+
+
+@contextmanager
+def _explained(file: str) -> Iterator[None]:
+    try:
+        yield
     except Unreadable as error:
         raise CassetteError(f"{file} cannot be read: {error}.") from None
-
-
-def _split(path: str) -> tuple[str, str | None]:
-    file, mark, name = path.rpartition("#")
-    is_selector = mark and ("://" in file or (os.path.isfile(file) and not os.path.exists(path)))
-    return (file, name) if is_selector else (path, None)
+    except RecursionError:
+        raise CassetteError(f"{file} cannot be read: a value in it {documents.TOO_DEEP}.") from None
+    except FileNotFoundError:
+        raise CassetteError(f"{file} does not exist. Name a cassette or a trace file.") from None
+    except IsADirectoryError:
+        raise CassetteError(f"{file} is a folder. Name one of the cassettes or trace files in it.") from None
+    except OSError as error:
+        raise CassetteError(f"{file} cannot be read: {error.strerror or error}.") from None

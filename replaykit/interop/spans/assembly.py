@@ -4,7 +4,7 @@ Only model and tool calls become steps. The spans around them say who made each,
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from replaykit.interop import bodies, chat, pairing
@@ -29,8 +29,8 @@ class _Node:
     entry: Entry | None = None
 
 
-def traces(found: Iterable[Span | Log]) -> Iterator[Trace]:
-    """Oldest first. A trace with no model or tool call, such as a health check, is no run."""
+def traces(found: list[Span | Log]) -> Iterator[Trace]:
+    """Oldest first, emptying `found`. A trace with no model or tool call, such as a health check, is no run."""
     grouped: dict[str, list[Span]] = defaultdict(list)
     logs: dict[tuple[str, str], list[Log]] = defaultdict(list)
     for item in found:
@@ -38,6 +38,7 @@ def traces(found: Iterable[Span | Log]) -> Iterator[Trace]:
             logs[item.trace, item.span].append(item)
         else:
             grouped[item.trace].append(item)
+    found.clear()
     for spans in grouped.values():
         spans.sort(key=lambda span: (span.start or 0, span.end or 0, span.id if span.start else ""))
         for span in spans:

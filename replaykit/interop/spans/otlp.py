@@ -1,5 +1,6 @@
 """OTLP as JSON, and Tempo's exports, which keep its older names."""
 
+import sys
 from collections.abc import Iterator
 
 from replaykit.interop.spans.span import Log, Span, identifier, is_error, nanoseconds, number
@@ -22,7 +23,15 @@ def read(record: Json) -> Iterator[Span | Log] | None:
 def attributes(listed: Json) -> Object:
     if isinstance(listed, dict):
         return listed
-    return {key: _value(item.get("value")) for item in objects(listed) if isinstance(key := item.get("key"), str)}
+    return {sys.intern(string(item, "key")): _value(item.get("value")) for item in objects(listed)}
+
+
+def compact(raw: Object) -> Object:
+    """Applied while a file is parsed: a span's list of typed attributes takes seven times the room of its text."""
+    field = "attributes" if "startTimeUnixNano" in raw else "tags" if "operationName" in raw else None
+    if field and isinstance(raw.get(field), list):
+        raw[field] = attributes(raw[field])
+    return raw
 
 
 def span(raw: Object) -> Span:

@@ -1,5 +1,6 @@
 """OTLP as protobuf: one message, several end to end, or each after its length, as the Collector writes them."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,11 +12,14 @@ from replaykit.providers.loose import Object
 
 _BATCH = b"\n"
 """The tag of the first field, which holds the batches."""
+_SPANS = b"\x12"
 _ERROR = 2
 
 
-def may_be(data: bytes) -> bool:
-    return data[:1] == _BATCH or (data[:1] < b"\x08" and data[4:5] == _BATCH and _length(data, 0) <= len(data))
+def recognises(data: bytes) -> bool:
+    """The tag of a batch is also a line feed, but that of its spans is a character that no text holds."""
+    is_bare = data[:1] == _BATCH and data[1:2] != b"\0"
+    return (is_bare or (data[:1] < b"\t" and data[4:5] == _BATCH)) and _SPANS in data[:65536]
 
 
 def message_class() -> Any:
@@ -32,7 +36,7 @@ def read(data: bytes) -> Iterator[Span]:
     try:
         traces = message_class()
     except ReplaykitError as error:
-        raise Unreadable(str(error)) from None
+        raise Unreadable(f"it looks like protobuf. {error}") from None
     from google.protobuf.message import DecodeError
 
     for start, end in _frames(data):
@@ -78,7 +82,7 @@ def _span(raw: Any) -> Span:
 
 
 def _attributes(listed: Iterable[Any]) -> Object:
-    return {item.key: _value(item.value) for item in listed}
+    return {sys.intern(item.key): _value(item.value) for item in listed}
 
 
 def _value(typed: Any) -> Json:

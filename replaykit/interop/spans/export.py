@@ -1,0 +1,163 @@
+"""A cassette as OTLP spans, in the GenAI semantic conventions."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+
+import replaykit
+from replaykit.cassette.format import dumps
+from replaykit.cassette.model import Cassette, Step
+from replaykit.interop.spans import own, protobuf
+from replaykit.providers import Json, Message
+from replaykit.providers.loose import Object, as_text, present
+
+_INTERNAL, _CLIENT = 1, 3
+_PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gen_ai"}
+_IDS = ("traceId", "spanId", "parentSpanId")
+
+
+def spans_of(cassette: Cassette) -> list[Object]:
+    """A span for the run, one for each stretch of an agent's work, and one for each step."""
+    ids = _span_ids(cassette)
+    root = _digest(cassette, "run")[:16]
+    ending = max([cassette.finish.time if cassette.finish else 0, *map(_end, cassette.steps)])
+    facts: Object = {"gen_ai.operation.name": "invoke_workflow", own.RUN: own.describe_run(cassette)}
+    failure = ((cassette.finish and cassette.finish.error) or "the run failed") if cassette.outcome == "fail" else None
+    spans = [_span(cassette, root, None, "invoke_workflow", (0, ending), facts, failure)]
+    stretches: dict[tuple[str, str], list[Step]] = {}
+    for step in cassette.steps:
+        above = ids[step.parent] if step.parent else root
+        if step.kind != "input" and step.agent != "main":
+            stretches.setdefault((above, step.agent), []).append(step)
+            above = _digest(cassette, above, step.agent)[:16]
+        name, facts = _described(step)
+        facts |= {"error.type": _error_type(step), own.STEP: own.describe_step(step)}
+        span = _span(cassette, ids[step.n], above, name, (step.start.time, _end(step)), facts, step.error)
+        spans.append(span | {"kind": _CLIENT if step.kind in ("model", "http") else _INTERNAL})
+    for (above, agent), steps in stretches.items():
+        facts = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
+        times = min(step.start.time for step in steps), max(map(_end, steps))
+        spans.append(
+            _span(cassette, _digest(cassette, above, agent)[:16], above, f"invoke_agent {agent}", times, facts)
+        )
+    return spans
+
+
+def as_json(spans: list[Object]) -> bytes:
+    return dumps(_request(spans)).encode() + b"\n"
+
+
+def as_protobuf(spans: list[Object]) -> bytes:
+    message = protobuf.message_class()()
+    from google.protobuf import json_format
+
+    # OTLP's JSON writes ids in hex, where protobuf's own mapping has base64.
+    mapped = [s | {key: base64.b64encode(bytes.fromhex(s[key])).decode() for key in _IDS if key in s} for s in spans]
+    return bytes(json_format.ParseDict(_request(mapped), message).SerializeToString())
+
+
+def _request(spans: list[Object]) -> Object:
+    scope = {"name": "replaykit", "version": replaykit.__version__}
+    resource = {"attributes": _attributes({"service.name": "replaykit"})}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"scope": scope, "spans": spans}]}]}
+
+
+def _span(
+    cassette: Cassette,
+    span_id: str,
+    parent: str | None,
+    name: str,
+    times: tuple[float, float],
+    facts: Object,
+    failure: str | None = None,
+) -> Object:
+    start, end = (str(max(0, round((cassette.header.created + time) * 1e6)) * 1000) for time in times)
+    span = {"traceId": _digest(cassette)[:32], "spanId": span_id, "parentSpanId": parent, "name": _utf8(name)}
+    status = {"code": 2, "message": _utf8(failure)} if failure else {}
+    rest = {"kind": _INTERNAL, "startTimeUnixNano": start, "endTimeUnixNano": end, "status": status}
+    return present(span) | rest | {"attributes": _attributes(facts)}
+
+
+def _described(step: Step) -> tuple[str, Object]:
+    if step.kind == "input":
+        return "input", {}
+    if step.kind == "http":
+        facts = {"http.request.method": step.start.method, "url.full": step.start.url}
+        return step.start.method or "HTTP", facts | {"http.response.status_code": step.outcome and step.outcome.status}
+    if step.kind == "tool":
+        return f"execute_tool {step.name}", {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": step.name,
+            "gen_ai.tool.call.arguments": step.call.body,
+            "gen_ai.tool.call.result": as_text(step.result) if step.status == "ok" else None,
+        }
+    operation = "generate_content" if step.start.api == "gemini" else "chat"
+    tools = [{"type": "function", "name": name, "parameters": schema} for name, schema in step.tools.items()]
+    said = _message(Message("assistant", step.text or "", step.tool_calls), step.thinking)
+    said["finish_reason"] = "tool_call" if step.tool_calls else "stop"
+    return f"{operation} {step.name}", {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": _PROVIDERS.get(step.start.api or "", "openai"),
+        "gen_ai.request.model": step.name,
+        "gen_ai.response.id": step.reply.id,
+        "gen_ai.response.finish_reasons": [said["finish_reason"]] if step.status == "ok" else None,
+        "gen_ai.usage.input_tokens": step.usage and step.usage.input,
+        "gen_ai.usage.output_tokens": step.usage and step.usage.output,
+        "gen_ai.tool.definitions": dumps(tools) if tools else None,
+        "gen_ai.input.messages": dumps(list(map(_message, step.messages))),
+        "gen_ai.output.messages": dumps([said]) if step.status == "ok" else None,
+    }
+
+
+def _message(message: Message, thinking: str | None = None) -> Object:
+    def parts() -> Iterator[Object]:
+        if thinking:
+            yield {"type": "reasoning", "content": thinking}
+        if message.role == "tool":
+            yield {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        elif message.text:
+            yield {"type": "text", "content": message.text}
+        for call in message.tool_calls:
+            yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+
+    return {"role": message.role, "parts": list(parts())}
+
+
+def _error_type(step: Step) -> str | None:
+    if not (step.outcome and step.outcome.failed):
+        return None
+    if step.outcome.error:
+        return str(step.outcome.error["classes"][0]).removeprefix("builtins:").replace(":", ".")
+    return str(step.outcome.ended or step.outcome.status)
+
+
+def _span_ids(cassette: Cassette) -> dict[int, str]:
+    """An imported step keeps its span's id."""
+    ids: dict[str, int] = {}
+    for step in cassette.steps:
+        is_usable = step.source_id not in ids and re.fullmatch("[0-9a-f]{16}", step.source_id or "")
+        ids[step.source_id if is_usable and step.source_id else _digest(cassette, step.n)[:16]] = step.n
+    return {n: span_id for span_id, n in ids.items()}
+
+
+def _digest(cassette: Cassette, *more: object) -> str:
+    return hashlib.sha256(ascii((cassette.header.id, more)).encode()).hexdigest()
+
+
+def _end(step: Step) -> float:
+    return step.end.time if step.end else step.start.time
+
+
+def _attributes(facts: Object) -> list[Object]:
+    return [{"key": key, "value": _typed(value)} for key, value in present(facts).items()]
+
+
+def _typed(value: Json) -> Object:
+    if isinstance(value, list):
+        return {"arrayValue": {"values": list(map(_typed, value))}}
+    return {"intValue": str(value)} if isinstance(value, int) else {"stringValue": _utf8(value)}
+
+
+def _utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
