@@ -23,9 +23,8 @@ def _replaykit(chat: Chat, folder: Path, replays: bool) -> list[bytes]:
 
 def _entry_point(chat: Chat, folder: Path, replays: bool) -> list[bytes]:
     @replaykit.entrypoint(folder)
-    def handle() -> list[bytes]:
-        bodies.extend(chat.run())
-        return []
+    def handle() -> None:
+        bodies.extend(chat.run())  # Not returned, or they would be stored again as the run's output.
 
     bodies: list[bytes] = []
     handle()
@@ -34,6 +33,7 @@ def _entry_point(chat: Chat, folder: Path, replays: bool) -> list[bytes]:
 
 def _rerun(chat: Chat, folder: Path) -> list[bytes]:
     """What the process that `replaykit replay` starts does around the program, its own cassette included."""
+    from replaykit import capture
     from replaykit.cassette import writer
     from replaykit.cassette.interaction import Outcome
     from replaykit.cassette.redaction import Redactor
@@ -41,7 +41,7 @@ def _rerun(chat: Chat, folder: Path) -> list[bytes]:
     from replaykit.engine.plan import Plan
     from replaykit.engine.rerun import Rerun
 
-    replaykit.capture.install()
+    capture.install()
     cassette, path = replaykit.load(folder / "run.jsonl"), f"{folder}.replayed"
     redactor = Redactor(os.environ, cassette.header.personal)
     output = writer.Writer(writer.create(path), path, redactor, cassette.header.model_dump())

@@ -40,7 +40,7 @@ class _Memory(dict[T, str]):
     """What each text was redacted to. A dictionary, so that looking up a whole history runs no Python code."""
 
     def __init__(self, scan: Callable[[T], str]) -> None:
-        self._scan = scan
+        self._scan: Callable[[T], str] = scan
         self._size = 0
 
     def __missing__(self, text: T) -> str:
