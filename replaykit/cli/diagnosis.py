@@ -1,1 +1,94 @@
 """The commands that read a run for what went wrong."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+from replaykit.cli.app import register
+from replaykit.errors import ReplaykitError
+
+Trace = Annotated[str, Argument(metavar="FILE", help="A cassette, or a trace in any format that import reads.")]
+Rules = Annotated[list[str] | None, o.many("--rule", "FILE.py:FUNCTION", "Also apply this rule of your own.")]
+
+
+@register("diagnose run.jsonl")
+def diagnose(
+    file: Trace,
+    role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
+    rule: Rules = None,
+    model_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Also send the trace to a judge at this OpenAI-compatible server."),
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The judge's model.")] = None,
+    context: Annotated[int | None, Option(metavar="TOKENS", help="The judge's context.  [default: 16000]")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Name what went wrong in a run, from its trace alone."""
+    from replaykit import interop
+    from replaykit.analysis import diagnosis
+
+    cassette, roles = interop.open_run(file), o.pairs("--role", "AGENT=ROLE", role)
+    if model_url or model or context is not None:
+        from replaykit.analysis.diagnosis.judge import ModelJudge
+
+        with terminal.progress() as advance:
+            judge = ModelJudge(model_url, model, context, advance)
+            answer = diagnosis.diagnose(cassette, roles=roles, rules=rule or (), judge=judge)
+    else:
+        answer = diagnosis.diagnose(cassette, roles=roles, rules=rule or ())
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        from replaykit.cli.reports import findings
+
+        findings.show(answer, cassette)
+
+
+@register("ground run.jsonl --claims claims.txt")
+def ground(
+    file: Trace,
+    claims: Annotated[
+        str | None, Option(metavar="FILE", help="Text, JSON or CSV. By default, the claims that the answer makes.")
+    ] = None,
+    threshold: Annotated[float, Option(metavar="SHARE", help="The coverage that counts as grounded.")] = 0.75,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check claims against the answer, and against what the tools returned."""
+    from replaykit import interop
+    from replaykit.analysis import grounding
+
+    answer = grounding.ground(interop.open_run(file), claims, threshold)
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        from replaykit.cli.reports import coverage
+
+        coverage.show(answer)
+
+
+@register("triage incidents/ --match new.jsonl")
+def triage(
+    store: Annotated[str, Argument(metavar="DIR", help="A folder, a file of many runs, or a URL such as s3://...")],
+    match: Annotated[list[str] | None, o.many("--match", "FILE", "Say whether this incident is a known one.")] = None,
+    by: Annotated[str | None, Option(metavar="TAG", help="The tag that names a run's task.")] = None,
+    rule: Rules = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Group many runs by how they failed."""
+    from replaykit import interop
+    from replaykit.analysis import triage
+
+    incidents = [run for path in match or () for run in interop.runs(path)]
+    with terminal.progress() as advance:
+        answer = triage.triage(store, match=incidents, by=by, rules=rule or (), progress=advance)
+    if list(answer.unreadable) == [store]:
+        raise ReplaykitError(answer.unreadable[store])
+    if as_json:
+        terminal.print_json(answer.to_json())
+    else:
+        from replaykit.cli.reports import groups
+
+        groups.show(answer, store)

@@ -32,17 +32,29 @@ def diagnose(
     judge: "ModelJudge | None" = None,
 ) -> Diagnosis:
     """`rules` are the user's own, and run beside the built-in ones."""
-    run = Transcript(cassette, Roles(cassette, roles or {}, settings().get("roles", {})))
-    found = _distinct(finding for rule in RULES for finding in rule(run))
-    found += approved_mistakes(run, [finding for finding in found if finding.severity == "high" and finding.hint])
-    found = _folded([_placed(finding, cassette) for finding in found])
-    found += [_placed(finding, cassette) for rule in loaded(rules) for finding in _apply(rule, cassette)]
+    run = transcript_of(cassette, roles)
+    found = examine(run, loaded(rules))
     if judge:
         known = {(n, finding.trail) for finding in found for n in (finding.step, *finding.repeats)}
         found += [_placed(new, cassette) for new in judge.findings(run) if (new.step, new.trail) not in known]
     found.sort(key=lambda finding: (finding.step, finding.rank))
     step, reason = guess(run, found)
-    return Diagnosis(found, *((step.n, step.agent) if step else (None, None)), reason, judge.counts if judge else None)
+    return Diagnosis(
+        found, step.n if step else None, step.agent if step else None, reason, judge.counts if judge else None
+    )
+
+
+def transcript_of(cassette: Cassette, roles: Mapping[str, str] | None = None) -> Transcript:
+    return Transcript(cassette, Roles(cassette, roles or {}, settings().get("roles", {})))
+
+
+def examine(run: Transcript, own: Sequence[Rule]) -> list[Finding]:
+    cassette = run.cassette
+    found = _distinct(finding for rule in RULES for finding in rule(run))
+    # A finding has a hint for the model only if the model was at fault.
+    found += approved_mistakes(run, [finding for finding in found if finding.severity == "high" and finding.hint])
+    found = _folded([_placed(finding, cassette) for finding in found])
+    return found + [_placed(finding, cassette) for rule in own for finding in _apply(rule, cassette)]
 
 
 def loaded(rules: Sequence[str | Rule]) -> list[Rule]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.verification import APPROVED_MISTAKE
-from replaykit.analysis.reading import states
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.cassette.model import Step
 
@@ -23,7 +22,7 @@ def guess(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, st
 
 
 def _without_evidence(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, str]:
-    writes = [seen for seen in run.observations if states.is_write(seen.name) and not seen.error]
+    writes = [seen for seen in run.observations if seen.is_write and not seen.error]
     if writes:
         return writes[0].blamed, "No rule found anything grave. It is the first step that changed something."
     if findings:

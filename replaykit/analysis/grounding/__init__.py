@@ -2,6 +2,6 @@
 
 from replaykit.analysis.grounding.claims import Claims
 from replaykit.analysis.grounding.result import THRESHOLD, Claim, Grounding
-from replaykit.analysis.grounding.sorting import ground
+from replaykit.analysis.grounding.sorting import as_check, ground
 
-__all__ = ["THRESHOLD", "Claim", "Claims", "Grounding", "ground"]
+__all__ = ["THRESHOLD", "Claim", "Claims", "Grounding", "as_check", "ground"]

@@ -19,8 +19,9 @@ Claims = Sequence[str] | str | os.PathLike[str]
 
 _HEADINGS = ("claim", "text", "statement", "fact")
 _COURTESY = re.compile(
-    r"^(?:please|thank|sorry|let me|let us|feel free|if you"
-    r"|i(?:'ll| will| hope| apolog)|we(?:'ll| will)|you're|have a)",
+    r"(?:however, )?(?:please|thank|sorry|let me|let us|feel free|if you|you're|have a|hello|hi\b|dear"
+    r"|(?:i|we)(?:'ll| will| would| can| could| hope| apolog| do not| don't"
+    r"|(?:'m| am| was| were) (?:sorry|unable|not)))",
     re.I,
 )
 
@@ -29,7 +30,11 @@ def found_in(answer: str) -> list[str]:
     """The statements that could be checked: not questions, courtesies or headings."""
     if isinstance(structured := parsed(answer), dict):
         answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
-    parts = (part for sentence in prose.sentences(answer) for part in sentence.split("; "))
+    parts = (
+        part
+        for sentence in prose.sentences(re.sub(r"(?s)```.*?```", "", answer) or answer)
+        for part in sentence.split("; ")
+    )
     said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
     checkable = [part for part in said if _is_checkable(part)]
     return list(dict.fromkeys(checkable or [part for part in said if Terms(part).words]))
@@ -58,9 +63,8 @@ def read(claims: Claims) -> list[str]:
 
 def _is_checkable(sentence: str) -> bool:
     terms = Terms(sentence)
-    return bool(
-        terms.values or terms.names or (len(terms.words) > 1 and states.success_claimed(sentence)) or terms.state
-    )
+    is_outcome = len(terms.words) > 1 and (terms.state or states.success_claimed(sentence))
+    return bool(terms.values or terms.names or is_outcome)
 
 
 def _text_of(path: str) -> str:

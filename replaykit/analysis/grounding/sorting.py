@@ -1,25 +1,31 @@
 """Sort each claim by whether the answer makes it and whether the trace supports it."""
 
+from collections.abc import Callable
+
 from replaykit.analysis.grounding import claims as given
 from replaykit.analysis.grounding.result import THRESHOLD, Claim, Grounding
-from replaykit.analysis.grounding.support import Search, Source
-from replaykit.analysis.reading.transcript import CODE, Transcript
+from replaykit.analysis.grounding.sources import Source
+from replaykit.analysis.grounding.support import Support
+from replaykit.analysis.reading.transcript import CODE, Observation, Transcript
 from replaykit.cassette.model import Cassette
 from replaykit.errors import ReplaykitError
 from replaykit.providers.loose import as_text
 
 
 def ground(cassette: Cassette, claims: given.Claims | None = None, threshold: float = THRESHOLD) -> Grounding:
-    if not 0 <= threshold <= 1:
-        raise ReplaykitError(f"{threshold} is not a share of the claims. Give one from 0 to 1, such as 0.75.")
+    _require_share(threshold)
     run = Transcript(cassette)
     texts = given.found_in(run.answer) if claims is None else given.read(claims)
-    results, question = _results(run), _question(run)
-    answer = [Source(0, run.answer, run.answer)]
+    # A call that failed supports nothing, and nor do a model's own words handed back to it.
+    sound = (
+        seen for seen in run.observations if not (seen.error or seen.is_hearsay or seen.step.status == "unfinished")
+    )
+    results, question, answer = list(map(_source, sound)), Source(0, _question(run)), [Source(0, run.answer)]
 
     def sort(text: str) -> Claim:
-        in_answer = claims is None or text in run.answer or not Search(text, answer, question).run(False).missing
-        found = Search(text, results, question).run(True)
+        is_quoted = claims is None or text.casefold() == run.answer.casefold()
+        in_answer = is_quoted or not Support(text, answer, question, may_derive=False).missing
+        found = Support(text, results, question, may_derive=True)
         if found.missing:
             return Claim(text, in_answer, False, [], [], found.missing)
         return Claim(text, in_answer, True, sorted(found.steps), found.derivations, [])
@@ -27,15 +33,22 @@ def ground(cassette: Cassette, claims: given.Claims | None = None, threshold: fl
     return Grounding(run.answer, [sort(text) for text in texts], threshold)
 
 
-def _results(run: Transcript) -> list[Source]:
-    """A call that failed supports nothing, and nor do a model's own words handed back to it."""
-    return [
-        Source(
-            seen.step.n, seen.value, seen.text, "" if seen.name == CODE else f"{seen.name} {as_text(seen.arguments)}"
-        )
-        for seen in run.observations
-        if not seen.error and not seen.is_hearsay and seen.step.status != "unfinished"
-    ]
+def as_check(claims: given.Claims | None, threshold: float | None) -> Callable[[Cassette], bool]:
+    """Bad options are refused now, and not in every probe."""
+    share, texts = THRESHOLD if threshold is None else threshold, None if claims is None else given.read(claims)
+    _require_share(share)
+    return lambda run: ground(run, texts, share).passed
+
+
+def _require_share(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise ReplaykitError(f"{threshold} is not a share of the claims. Give one from 0 to 1, such as 0.75.")
+
+
+def _source(seen: Observation) -> Source:
+    """A write that went through vouches for its arguments as well."""
+    asked = "" if seen.name == CODE else f"{seen.name} {as_text(seen.arguments)}"
+    return Source(seen.step.n, [seen.value, seen.arguments] if seen.is_write else seen.value, asked)
 
 
 def _question(run: Transcript) -> str:

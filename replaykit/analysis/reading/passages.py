@@ -52,7 +52,7 @@ def passages(value: Json, context: str = "", depth: int = 0) -> Iterator[Passage
             if (start := line.find("{")) >= 0 and not isinstance(inner := _structure(line[start:]), str):
                 yield from passages(inner, f"{context} {line[:start]}", depth + 1)
                 continue
-            for part in prose.sentences(line) if len(line) > 200 else [line]:
+            for part in [line] if _is_row(line) else prose.sentences(line.replace("; ", "\n")):
                 # In a row of a table, a comma between digits parts two cells.
                 text = re.sub(r'("[^"]*")|,', lambda m: m[1] or ", ", part) if _is_row(part) else part
                 yield Passage(text, re.sub(r"\d[\d.]*", "0", re.sub(r"[^\W\d][\w '&-]*", "a", text)), context)

@@ -11,8 +11,8 @@ _BLOCK = re.compile(
     r"```[ \t]*(?P<language>[\w+-]*)[ \t]*\n(?P<fenced>.*?)(?:```|\Z)|<code>(?P<tagged>.*?)(?:</code>|\Z)", re.S
 )
 _RUNNABLE = {"py", "python", "python3", "tool_code", "sh", "bash", "shell"}
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|No)\.)(?<!approx\.)\s+(?=[^a-z\s])|\n")
-_MARKER = re.compile(r"^\s*(?:[-*•>#]+|\d{1,2}(?:\.\d{1,2})*[.)])\s+")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<![\s.(][A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|No)\.)(?<!approx\.)\s+(?=[^a-z\s])|\n")
+_MARKER = re.compile(r"^\s*(?:(?:[-*•>#\u2013]+|\d{1,2}(?:\.\d{1,2})*[.)])\s+)+")
 
 
 def code_in(text: str) -> str:
@@ -36,6 +36,10 @@ def quote(text: str, at: int = 0) -> str:
     at += len(text[at:]) - len(text[at:].lstrip())
     start = max(text.rfind("\n", 0, at) + 1, at - _QUOTE // 3)
     return text[start : start + _QUOTE].partition("\n")[0].strip()
+
+
+def opening(text: str) -> str:
+    return text.strip()[:_QUOTE]
 
 
 def leaves(value: Json) -> Iterator[Json]:

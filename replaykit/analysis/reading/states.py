@@ -56,6 +56,6 @@ def objection(text: str) -> str | None:
 
 
 def is_write(tool: str) -> bool:
-    """By its name. An undeclared tool is recorded as a write whatever it does, so its effect does not say."""
+    """Whether its name says that it changes something."""
     verbs = [word.lower() for word in words(tool)]
     return not _WRITES.isdisjoint(verbs) and _READS.isdisjoint(verbs)

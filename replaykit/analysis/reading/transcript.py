@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from replaykit.analysis.reading import prose
+from replaykit.analysis.reading import prose, states
 from replaykit.analysis.reading.failures import failure_in
 from replaykit.analysis.roles import Roles
 from replaykit.cassette.model import Cassette, Step
@@ -130,6 +130,12 @@ class Observation:
         return bool(_ANSWERING.search(self.name))
 
     @property
+    def is_write(self) -> bool:
+        """Undeclared tools are recorded as writes whatever they do, so the name must say so too."""
+        is_declared_harmless = self.step.kind == "tool" and self.step.start.effect in ("read", "local")
+        return states.is_write(self.name) and not is_declared_harmless
+
+    @property
     def blamed(self) -> Step:
         return self.cause.step if self.cause else self.step
 
@@ -205,8 +211,9 @@ class Transcript:
         if not turn.calls:
             is_output = answers and (failure_in(answers[0].text) or _is_labelled(answers[0]))
             if is_output and not any(seen.name == CODE for seen in turn.observations):
-                is_report = any(seen.is_hearsay for seen in turn.observations) and not turn.results
-                is_hearsay = is_report and not failure_in(answers[0].text)
+                # Code that calls another agent prints that agent's report.
+                has_delegated = any(later.handed_over for later in self.turns[self.turns.index(turn) + 1 :])
+                is_hearsay = has_delegated and not failure_in(answers[0].text)
                 self._observe(Observation(step, turn, CODE, turn.code, answers[0].text, is_hearsay=is_hearsay))
             return
         captured = {seen.name for seen in turn.observations}
@@ -219,12 +226,16 @@ class Transcript:
 
     def _add_result(self, step: Step) -> None:
         value = obj(step.result).get("body") if step.kind == "http" else step.result
-        is_hearsay = bool(_ANSWERING.search(step.name)) or _is_echo(step.request, value) or step.start.effect == "agent"
+        is_hearsay = bool(_ANSWERING.search(step.name)) or _is_echo(step.request, value) or self._wraps_agent(step)
         cause = self._cause_of(step)
         if step.kind == "tool" and cause and cause.code and not cause.step.tool_calls and _runs_code(step, cause):
             self._observe(Observation(step, cause, CODE, cause.code, value, step.error))
         else:
             self._observe(Observation(step, cause, step.name, step.request, value, step.error, is_hearsay))
+
+    def _wraps_agent(self, step: Step) -> bool:
+        inner = {child.kind for child in self.cassette.descendants(step)}
+        return step.start.effect == "agent" or inner >= {"model", "tool"}
 
     def _cause_of(self, step: Step) -> Turn | None:
         recent = self.turns[: -_OPEN_TURNS - 1 : -1]

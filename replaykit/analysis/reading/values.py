@@ -38,7 +38,7 @@ _VALUE = re.compile(
     )""",
     re.I | re.X,
 )
-_HEDGE = re.compile(r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|some|~|≈) ?$", re.I)
+_HEDGE = re.compile(r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|some|than|exceed\w*|~|≈) ?$", re.I)
 _FIELD = re.compile(r"([A-Za-z]+)\)?[\"']?\s?[:=]\s?[\"']?$")
 
 Day = tuple[int | None, int, int | None]

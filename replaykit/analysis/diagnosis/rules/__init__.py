@@ -24,6 +24,7 @@ RULES = (
     context.ignored_objections,
     progress.repeated_calls,
     progress.repeated_replies,
+    progress.stalled_handoffs,
     progress.early_stop,
     progress.skipped_plan,
     progress.cut_replies,

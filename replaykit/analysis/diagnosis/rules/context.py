@@ -82,18 +82,17 @@ def repeated_questions(run: Transcript) -> Iterator[Finding]:
 
 
 def dropped_items(run: Transcript) -> Iterator[Finding]:
-    """A request lists things of one kind, and the agent deals with only some."""
-    for turns in run.by_agent.values():
-        done = "\n".join(map(_all_of, turns))
-        for turn in turns:
-            request = next((message.text for message in turn.messages if message.role == "user"), "")
-            if turn.acts or turn.is_followed_by_user or len(request) > 4000:
-                continue
-            for items in _lists_in(request):
-                absent = [item for item in items if item not in done]
-                if absent and any(item in turn.words for item in items):
-                    summary = f"It was given {', '.join(items)}, and left out {', '.join(absent)}."
-                    yield DROPPED_ITEM.at(turn.step, summary, prose.quote(request, request.find(absent[0])))
+    """A request lists things of one kind, and the agent deals with only some. Only the first to drop one is named."""
+    done = {agent: "\n".join(map(_all_of, turns)) for agent, turns in run.by_agent.items()}
+    dropped: set[str] = set()
+    for turn in run.turns:
+        request = next((message.text for message in turn.messages if message.role == "user"), "")
+        for items in () if turn.acts or turn.is_followed_by_user or len(request) > 4000 else _lists_in(request):
+            absent = [item for item in items if item not in done[turn.agent]]
+            if set(absent) - dropped and any(item in turn.words for item in items):
+                dropped.update(absent)
+                summary = f"It was given {', '.join(items)}, and left out {', '.join(absent)}."
+                yield DROPPED_ITEM.at(turn.step, summary, prose.quote(request, request.find(absent[0])))
 
 
 def _lists_in(text: str) -> list[list[str]]:

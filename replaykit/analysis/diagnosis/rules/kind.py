@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from replaykit.analysis.diagnosis.result import Finding, Severity
-from replaykit.analysis.reading.prose import quote
+from replaykit.analysis.reading.prose import opening
 from replaykit.cassette.model import Step
 
 
@@ -18,4 +18,4 @@ class Kind:
     hint: str = ""
 
     def at(self, step: Step, summary: str, evidence: str, **particular: Any) -> Finding:
-        return Finding(step.n, evidence=quote(evidence), summary=summary, **(vars(self) | particular))
+        return Finding(step.n, evidence=opening(evidence), summary=summary, **(vars(self) | particular))

@@ -9,7 +9,7 @@ from itertools import pairwise
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.errors import EXHAUSTION
 from replaykit.analysis.diagnosis.rules.kind import Kind
-from replaykit.analysis.reading import prose, states
+from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.transcript import CODE, Observation, Transcript, Turn
 from replaykit.providers.loose import as_text, obj, objects
 
@@ -28,6 +28,14 @@ REPEATED_WRITE = Kind(
     "high",
     "Give the tool an idempotency key.",
     "Do not repeat an action that has already succeeded.",
+)
+STALLED = Kind(
+    "stalled",
+    "Task Orchestration",
+    "1.3",
+    "medium",
+    "Have the orchestrator plan again, or change the request, when a reply brings nothing new.",
+    "Your last try did not deliver. Take a different approach, or say what stands in the way.",
 )
 EARLY_STOP = Kind(
     "early-stop",
@@ -48,6 +56,7 @@ SKIPPED_PLAN = Kind(
 
 _LOOP = 3
 _LONG_LOOP = 5
+_ROUNDS_COMPARED = 8
 _PROMISE = re.compile(
     r"\b(?:let me|i(?:'ll| will| am going to|'m going to)) (?:now |first |next |go ahead and )*"
     r"(?:check|look|search|fetch|run|call|try|start|proceed|process|retrieve|verify|find|get|issue|book|cancel|update)\b",
@@ -77,8 +86,7 @@ def repeated_calls(run: Transcript) -> Iterator[Finding]:
         result = (*call, re.sub(r"(?im)^call id: .*", "", seen.error or seen.text))
         progress[agent] += result not in answers and not seen.error
         answers.add(result)
-        is_write = states.is_write(seen.name) and seen.step.start.effect == "write"
-        streaks[*result, "" if seen.error or is_write else str(progress[agent])].append(seen)
+        streaks[*result, "" if seen.error or seen.is_write else str(progress[agent])].append(seen)
         last[call] = seen
     for key, streak in streaks.items():
         first, steps = streak[0], list({seen.blamed.n: seen.blamed for seen in streak}.values())
@@ -104,6 +112,30 @@ def repeated_replies(run: Transcript) -> Iterator[Finding]:
             yield LOOP.at(
                 turns[-1].step, f"It said the same thing {len(turns)} times.", turns[0].words, repeats=repeats
             )
+
+
+def stalled_handoffs(run: Transcript) -> Iterator[Finding]:
+    """An agent is asked much the same thing again and again, so its replies are not delivering."""
+    rounds: dict[str, list[tuple[set[str], Turn, list[Turn]]]] = defaultdict(list)
+    request: Turn | None = None
+    for turn in run.turns:
+        if turn.role in ("orchestrator", "planner"):
+            request = turn if len(turn.words.split()) > 8 else request
+        elif request and not turn.acts:
+            asked = set(request.words.lower().split())
+            earlier = rounds[turn.agent][-_ROUNDS_COMPARED:]
+            alike = next(
+                (replies for other, _, replies in earlier if len(asked & other) >= 0.75 * len(asked | other)), []
+            )
+            alike.append(turn)
+            rounds[turn.agent].append((asked, request, alike))
+            request = None
+    for agent, asks in rounds.items():
+        for _, request, replies in asks:
+            if len(replies) >= _LOOP and request.step.n < replies[0].step.n:
+                summary = f"{agent} was asked much the same thing {len(replies)} times, and did not deliver."
+                repeats = tuple(reply.step.n for reply in replies[2:])
+                yield STALLED.at(replies[1].step, summary, request.words, shown_at=request.step.n, repeats=repeats)
 
 
 def early_stop(run: Transcript) -> Iterator[Finding]:

@@ -45,7 +45,7 @@ def unchecked_approvals(run: Transcript) -> Iterator[Finding]:
 
 def unchecked_writes(run: Transcript) -> Iterator[Finding]:
     turn, results = run.last_word, [seen for seen in run.observations if not seen.is_hearsay]
-    if turn and results and not results[-1].error and states.is_write(results[-1].name):
+    if turn and results and not results[-1].error and results[-1].is_write:
         told = next(filter(None, map(_TOLD_TO_CHECK.search, turn.instructions)), None)
         if told and results[-1].step.n < turn.step.n and states.success_claimed(turn.words):
             summary = f"It was told to check, and reported success straight after {results[-1].name}."

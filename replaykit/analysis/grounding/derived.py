@@ -1,0 +1,70 @@
+"""Numbers that no result states, but that follow from those that do."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date
+from itertools import combinations
+from typing import NamedTuple
+
+from replaykit.analysis.grounding.sources import Place, Source
+from replaykit.analysis.reading.derivation import derive
+from replaykit.analysis.reading.passages import columns
+from replaykit.analysis.reading.values import Date, Number
+
+_LUCK = 0.1
+"""A derivation likelier than this to be a coincidence is no support."""
+_FEW_DATES = 4
+
+
+class Derived(NamedTuple):
+    text: str
+    steps: set[int]
+
+
+def derivations(
+    number: Number, stated: Sequence[float], given: Sequence[float], sources: Sequence[Source], places: Sequence[Place]
+) -> Iterator[Derived]:
+    """`stated` are the numbers in the claim, and `given` those in the question. `sources` come likeliest first."""
+    yield from _arithmetic(number, stated, given, sources, places)
+    for source in sources[:2] if number.place == 1 and not number.unit and number.amount > 1 else ():
+        if number.amount in Counter(part.shape for part in source.passages).values():
+            yield Derived(f"{number.text} = the number of items listed", {source.step})
+    if number.unit and number.unit.kind == "time":
+        yield from _intervals(number, number.unit.size, sources[:2])
+
+
+def _arithmetic(
+    number: Number, stated: Sequence[float], given: Sequence[float], sources: Sequence[Source], places: Sequence[Place]
+) -> Iterator[Derived]:
+    origins = {operand: place.source.step for place in reversed(places) for operand in place.passage.numbers}
+    own = [operand for operand in stated if operand in origins or operand in given]
+    series = [column for source in sources for column in columns(source.passages)]
+    series += columns([source.passages[0] for source in sources if source.passages])
+    # The fewer the operands, the less a match owes to luck, so the likeliest are tried alone first.
+    pools = [
+        [*own, *(n for place in places if place.source in sources[:count] for n in place.passage.numbers), *extra]
+        for count in (1, 2, 4, len(sources))
+        for extra in ((), given)
+    ]
+    everywhere = {n: source.step for source in reversed(sources) for part in source.passages for n in part.numbers}
+    for pool, totals in [(own, []), ([], series), *((pool, []) for pool in pools)]:
+        way = derive(number, pool, totals)
+        steps = {step for n in (way.operands if way else ()) if (step := origins.get(n, everywhere.get(n)))}
+        if way and steps and way.luck <= _LUCK:
+            yield Derived(way.text, steps)
+
+
+def _intervals(number: Number, unit_seconds: float, sources: Sequence[Source]) -> Iterator[Derived]:
+    dates = ((source, value) for source in sources for part in source.passages for value in part.values)
+    days = {day: source.step for source, value in dates if isinstance(value, Date) and (day := _day(value))}
+    for first, last in combinations(sorted(days), 2) if len(days) <= _FEW_DATES else ():
+        if number.rounds((last - first).total_seconds() / unit_seconds):
+            yield Derived(f"{number.text} = {last} - {first}", {days[first], days[last]})
+
+
+def _day(value: Date) -> date | None:
+    year, month, day = value.readings[0]
+    try:
+        return date(year, month, day) if year and day else None
+    except ValueError:
+        return None
