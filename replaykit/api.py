@@ -31,6 +31,7 @@ class Probing(TypedDict, total=False):
     model: str | None
     model_url: str | None
     jobs: int | None
+    cluster: str | None
     timeout: float | None
     max_steps: int | None
 

@@ -18,10 +18,10 @@ from replaykit.engine import scope as scopes
 from replaykit.engine.matching import Ignored
 from replaykit.engine.plan import Plan
 from replaykit.errors import ReplaykitError
-from replaykit.runner import processes, programs
+from replaykit.runner import cluster, processes, programs
 from replaykit.text import plural, printable
 
-_JOBS = 4
+JOBS = 4
 _POSITIVE = ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens")
 
 
@@ -52,6 +52,11 @@ class Session:
             vouched=command,
         )
         Ignored(self.plan.ignore)
+        if self.plan.allow and options.get("cluster"):
+            raise ReplaykitError(
+                "--allow cannot be used with --cluster: a lost worker's probes are run again, "
+                "and the tool would then act twice. Use --stub, or probe on this machine."
+            )
         probes.refuse_if_unsafe(self.cassette, self.plan.allow)
         self.program = programs.typed(command) if command else programs.recorded(self.cassette)
 
@@ -70,12 +75,14 @@ class Session:
     def prober(self, most_probes: int) -> Iterator[probes.Prober]:
         judge = Judge(self.options.get("expect"), self.options.get("check"))
         seconds = self.cassette.finish.time if self.cassette.finish else 0
-        jobs = self.options.get("jobs", _JOBS)
+        address = self.options.get("cluster")
+        jobs = self.options.get("jobs") or (cluster.threads(address) if address else JOBS)
         # Probes may queue for one model, so the time allowed grows with their number.
         timeout = self.options.get("timeout", max(60, 2 * jobs * seconds))
         plan = replace(self.plan, max_steps=self.options.get("max_steps", max(50, 4 * len(self.cassette.steps))))
         self._announce("Probing", most_probes)
-        with processes.LocalPool(self.cassette, self.program, jobs, timeout) as pool:
+        work = self.cassette, self.program, jobs, timeout
+        with cluster.ClusterPool(address, *work) if address else processes.LocalPool(*work) as pool:
             yield probes.Prober(self.cassette, plan, pool, judge)
 
     def _announce(self, doing: str, runs: int) -> None:

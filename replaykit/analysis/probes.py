@@ -49,6 +49,11 @@ class Probe:
         return [step for step in self._steps_from("live") if step.kind == "model"]
 
     @property
+    def was_rate_limited(self) -> bool:
+        """Whether it ended because waiting did not get a call past the model's rate limit."""
+        return self.passed is None and any(step.end and step.end.status == 429 for step in self.draws)
+
+    @property
     def tokens(self) -> int:
         return sum(step.usage.input + step.usage.output for step in self.draws if step.usage)
 

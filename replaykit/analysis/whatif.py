@@ -87,12 +87,12 @@ def ask(
     answer = WhatIf(fork_at, arms["edited"], arms.get("control", arms["edited"]))
     tally = _Tally(answer, edits)
     arm_of: dict[int, str] = {}
-    timeouts: Counter[str] = Counter()
+    given_up: Counter[str] = Counter()
 
     def plans() -> Iterator[Plan]:
         for _ in range(samples):
             for name, change in changes.items():
-                if timeouts[name] >= _HOPELESS and not arms[name].finished:
+                if given_up[name] >= _HOPELESS and not arms[name].finished:
                     arms[name].add(None)
                     continue
                 plan = prober.plan(fork_at, **change)
@@ -101,7 +101,7 @@ def ask(
 
     for probe in prober.run(plans()):
         name = arm_of[probe.plan.sample]
-        timeouts[name] += probe.timed_out
+        given_up[name] += probe.timed_out or probe.was_rate_limited
         arms[name].add(tally.count(name, probe))
         if save_to and (path := probe.save(save_to, name)):
             answer.saved.append(path)

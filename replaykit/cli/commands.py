@@ -132,6 +132,7 @@ def whatif(
     model: o.Model = None,
     model_url: o.ModelUrl = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     timeout: o.Timeout = None,
     max_steps: o.MaxSteps = None,
     as_json: o.AsJson = False,
@@ -160,7 +161,7 @@ def whatif(
 @register("blame run.jsonl --role auditor=verifier")
 def blame(
     context: typer.Context,
-    file: o.File,
+    file: Annotated[str, Argument(metavar="FILE|DIR", help="A cassette, or a folder of incidents.")],
     command: o.Command = None,
     role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
     like: Annotated[list[str] | None, o.many("--like", "FILE", "A passing run, whose steps may repair.")] = None,
@@ -179,16 +180,19 @@ def blame(
     model: o.Model = None,
     model_url: o.ModelUrl = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     timeout: o.Timeout = None,
     max_steps: o.MaxSteps = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Find the step at which a failed run was lost, and the agent responsible."""
     from replaykit import questions
-    from replaykit.cli import viewing
+    from replaykit.cli import incidents, viewing
     from replaykit.cli.reports import post_mortem
 
     roles, candidates = o.pairs("--role", "AGENT=ROLE", role), o.edits(tries)
+    if incidents.is_folder(file):
+        raise typer.Exit(incidents.blame_each(context, roles, candidates))
     session = o.session(context)
     with viewing.forks_folder(output, for_report=False) as folder, terminal.progress() as advance:
         answer = questions.blame(
@@ -221,6 +225,7 @@ def stress(
     model: o.Model = None,
     model_url: o.ModelUrl = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     timeout: o.Timeout = None,
     max_steps: o.MaxSteps = None,
     as_json: o.AsJson = False,

@@ -36,6 +36,7 @@ Forks = Annotated[
     Option("-o", "--output", metavar="DIR|REPORT.html", help="Save the forks here, or write the answer as a page."),
 ]
 Jobs = Annotated[int | None, Option(metavar="N", help="Probes in flight at once.  [default: 4]")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the probes on this Dask scheduler's workers.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="Time for one probe.  [default: at least 60]")]
 MaxSteps = Annotated[int | None, Option(metavar="N", help="Steps in one probe.  [default: at least 50]")]
 
@@ -59,11 +60,11 @@ def value(text: str) -> tuple[Any, str]:
     return text if isinstance(parsed, float) and parsed - parsed != 0 else parsed, text.strip()
 
 
-def session(context: Context) -> "Session":
+def session(context: Context, **changes: Any) -> "Session":
     """From a probing command's arguments, which are named as the session's options are."""
     from replaykit.session import Session
 
-    given = dict(context.params)
+    given = context.params | changes
     stubs = {name: value(text)[0] for name, text in pairs("--stub", "TOOL=VALUE", given["stub"]).items()}
     return Session(given.pop("file"), given.pop("command"), stubs=stubs, **given)
 

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import threading
+import time
 from collections.abc import Iterable
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -16,10 +17,10 @@ SLIP = 0.5
 """How often it calls a pending refund complete."""
 
 
-def start() -> str:
+def start(latency: float = 0) -> str:
     """Serve OpenAI chat and Anthropic messages until the process ends. Returns the URL, without /v1."""
-    server = ThreadingTCPServer(("127.0.0.1", 0), _Handler)
-    server.daemon_threads = True
+    server = _Server(("127.0.0.1", 0), _Handler)
+    server.latency = latency
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_address[1]}"
 
@@ -38,8 +39,16 @@ def decide(messages: list[Message], tools: Iterable[str], chance: random.Random)
     return "I could not confirm your refund. A colleague will look into it."
 
 
+class _Server(ThreadingTCPServer):
+    daemon_threads, request_queue_size = True, 64
+    latency = 0.0
+
+
 class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
     def do_POST(self) -> None:
+        time.sleep(self.server.latency)
         body = self.rfile.read(int(self.headers["content-length"]))
         request, is_chat = json.loads(body), self.path.endswith("/completions")
         api = APIS["openai-chat" if is_chat else "anthropic"]

@@ -41,7 +41,9 @@ class Trouble:
             )
             if any("Connect" in name for name in outcome.error["classes"]):
                 return why
-        elif status in (408, 409, 429) or status >= 500 or (status == 200 and said):
+        elif status == 429:  # It has been waited out for as long as is any use.
+            return f"{answered} Try again later, or with fewer --jobs."
+        elif status in (408, 409) or status >= 500 or (status == 200 and said):
             why = f"{answered} Try again later, or with fewer --jobs."
         elif status >= 400 and (status == 404 or status not in self._recorded):
             # A refusal that the incident itself met, such as too long a prompt, is the agent's own doing.

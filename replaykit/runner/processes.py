@@ -49,14 +49,15 @@ def run_attached(
 class LocalPool:
     """Runs each plan in a process of its own, on this machine."""
 
-    def __init__(self, cassette: Cassette, program: Program, jobs: int, timeout: float) -> None:
-        self.jobs = jobs
+    def __init__(self, cassette: Cassette, program: Program, jobs: int, timeout: float, **job: Any) -> None:
+        """`job` may give the cassette's `file` and the project's `tools`, where they are not this machine's."""
+        self.jobs, self._job = jobs, job
         self._cassette, self._program, self._timeout = cassette, program, timeout
         self._plans: list[Plan] = []
 
     def __enter__(self) -> "LocalPool":
         with contextlib.ExitStack() as stack:
-            self._folder, job, environment = stack.enter_context(_workspace(self._cassette, self._program))
+            self._folder, job, environment = stack.enter_context(_workspace(self._cassette, self._program, **self._job))
             (self._folder / "job").write_text(json.dumps(job))
             self._server = stack.enter_context(
                 subprocess.Popen(
@@ -79,7 +80,7 @@ class LocalPool:
         assert self._server.stdin
         base = self._folder / str(len(self._plans))
         job = _for_plan(self._cassette, plan, base) | {"id": len(self._plans), "timeout": self._timeout}
-        job |= {name: f"{base}.{name}" for name in ("stdout", "stderr", "imports")}
+        job |= {name: f"{base}.{name}" for name in ("stdout", "stderr", "imports", "waits")}
         self._plans.append(plan)
         with contextlib.suppress(BrokenPipeError):  # `collect` says why the server died.
             self._server.stdin.write(json.dumps(job).encode() + b"\n")
@@ -94,16 +95,19 @@ class LocalPool:
         plan, base = self._plans[answer["id"]], self._folder / str(answer["id"])
         if answer["status"] is None:
             why = f"The run took more than {self._timeout:g} s and was ended. --timeout allows more."
-            return Ran(plan, _written(f"{base}.jsonl"), why, timed_out=True)
+            return Ran(plan, written(f"{base}.jsonl"), why, timed_out=True)
         return _result(plan, f"{base}.jsonl", answer["status"], _last_line(Path(f"{base}.stderr")))
 
 
 @contextlib.contextmanager
-def _workspace(cassette: Cassette, program: Program) -> Iterator[tuple[Path, dict[str, Any], dict[str, str]]]:
+def _workspace(
+    cassette: Cassette, program: Program, file: str | None = None, tools: dict[str, str] | None = None
+) -> Iterator[tuple[Path, dict[str, Any], dict[str, str]]]:
     with tempfile.TemporaryDirectory(prefix="replaykit-") as name:
         # A copy: it may be remote, and must not change under the probes.
-        files.copy(cassette.path, copy := os.path.join(name, "parent"))
-        job = {"program": asdict(program), "file": copy, "label": cassette.path, "tools": starting.named_tools(())}
+        files.copy(file or cassette.path, copy := os.path.join(name, "parent"))
+        tools = starting.named_tools(()) if tools is None else tools
+        job = {"program": asdict(program), "file": copy, "label": cassette.path, "tools": tools}
         # Reading a cassette takes pydantic, which another interpreter may lack.
         is_other = program.python[0] != sys.executable
         job["spare_path"] = [folder for folder in sys.path if is_other and folder.endswith("-packages")]
@@ -121,13 +125,13 @@ def _for_plan(cassette: Cassette, plan: Plan, base: Path) -> dict[str, Any]:
 
 
 def _result(plan: Plan, path: str, status: int, last_words: str = "") -> Ran:
-    if (cassette := _written(path)) and cassette.finish:
+    if (cassette := written(path)) and cassette.finish:
         return Ran(plan, cassette)
     ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     return Ran(plan, cassette, f"The program {ending} before its run was over. {last_words}".strip())
 
 
-def _written(path: str) -> Cassette | None:
+def written(path: str) -> Cassette | None:
     with contextlib.suppress(CassetteError):
         return load(path)
     return None

@@ -1,13 +1,11 @@
 """Fork a process for each probe from a warm one, and end those that run too long.
 
-Importing an SDK takes ten times longer than a probe, so the server imports what the first probes did.
-It reads a job on each line of standard input, and answers each on standard output. When its input
-closes, for whatever reason, it kills its probes and exits: no process outlives the command.
+The server reads a job on each line of standard input, and answers each on standard output. When its
+input closes, for whatever reason, it kills its probes and exits: no process outlives the command.
 """
 
 import contextlib
 import gc
-import importlib
 import json
 import os
 import select
@@ -15,66 +13,98 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replaykit import origins
+from replaykit.runner import warming
 from replaykit.runner.programs import BOOT
 
 Job = dict[str, Any]
 
-# Known to start no thread and to keep no connection when imported. Anything else loads in each probe.
-_SAFE = {
-    *("openai", "anthropic", "google.genai", "mcp", "agents", "pydantic_ai", "smolagents"),
-    *("langchain", "langchain_core", "langchain_openai", "langchain_anthropic", "langgraph"),
-    *("autogen_core", "autogen_agentchat", "autogen_ext", "pydantic", "fastapi", "starlette"),
-    *("httpx", "httpx2", "httpcore", "httpcore2", "h11", "anyio", "requests", "urllib3", "aiohttp"),
-}
-_STARTED_BY_IMPORT = {"antigravity", "this", "readline", "idlelib"}
+NO_FORK = "REPLAYKIT_NO_FORK"
+
+
+@dataclass
+class _Probe:
+    job: Job
+    began: float
+    imports: warming.Follower
+
+    @property
+    def is_late(self) -> bool:
+        over = time.monotonic() - self.began - self.job["timeout"]
+        if over > 0:
+            with contextlib.suppress(OSError, ValueError):
+                over -= sum(map(float, Path(self.job["waits"]).read_text().split()))
+        return bool(over > 0)
 
 
 def serve(common: Job) -> Job:
     """Returns in each forked probe, with its job. The server itself exits here."""
     answers = os.dup(1)
     os.dup2(2, 1)
-    running: dict[int, tuple[Job, float]] = {}
-    unread = b""
+    gc.freeze()
+    running: dict[int, _Probe] = {}
+    waiting: deque[Job] = deque()
+    pioneer: _Probe | None = None
+    is_warm = not _can_fork()
     try:
-        while True:
-            if select.select([0], [], [], 0.003 if running else None)[0]:
-                if not (data := os.read(0, 1 << 16)):
-                    break
-                *lines, unread = (unread + data).split(b"\n")
-                for job in map(json.loads, lines):
-                    if (pid := _fork(common, job, answers)) == 0:
-                        running.clear()
-                        return job  # type: ignore[no-any-return]
-                    running[pid] = job, time.monotonic() + job["timeout"]
-            for pid, (job, deadline) in list(running.items()):
-                done, status = os.waitpid(pid, os.WNOHANG)
-                if done or time.monotonic() > deadline:
-                    del running[pid]
-                    _kill(pid, reap=not done)
-                    answer = {"id": job["id"], "status": os.waitstatus_to_exitcode(status) if done else None}
-                    os.write(answers, json.dumps(answer).encode() + b"\n")
-                    _warm_up(job)
+        for jobs in _arrivals(running, waiting):
+            waiting += jobs
+            # The others wait for the first to show what they need, rather than each import it.
+            is_warm = is_warm or bool(pioneer and not (running and pioneer.imports.follow()))
+            while waiting and (is_warm or pioneer is None):
+                job = waiting.popleft()
+                if (pid := _fork(job, answers) if _can_fork() else _spawn(common, job)) == 0:
+                    running.clear()
+                    return job
+                running[pid] = pioneer = _Probe(job, time.monotonic(), warming.Follower(job["imports"]))
+            _reap(running, answers)
     finally:
         for pid in running:
             _kill(pid, reap=True)
     os._exit(0)
 
 
-def note_imports(job: Job) -> None:
-    """In a probe: tell the server what was worth having loaded."""
-    if "imports" in job:
-        names = [name for name in list(sys.modules)[job.get("loaded", 0) :] if _is_safe(name)]
-        Path(job["imports"]).write_text("\n".join(names))
+def note_wait(job: Job, seconds: float) -> None:
+    """In a probe: time spent waiting out a rate limit does not count against its time-out."""
+    if "waits" in job:
+        with open(job["waits"], "a") as file:
+            file.write(f"{seconds}\n")
 
 
-def _fork(common: Job, job: Job, answers: int) -> int:
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    if not can_fork:  # macOS's own libraries, and any thread, can leave a forked child deadlocked.
-        return _spawn(common, job)
+def _arrivals(running: dict[int, _Probe], waiting: deque[Job]) -> Iterator[list[Job]]:
+    """The new jobs, until the input closes. While there is work, yields every few milliseconds."""
+    unread = b""
+    while True:
+        lines: list[bytes] = []
+        if select.select([0], [], [], 0.003 if running or waiting else None)[0]:
+            if not (data := os.read(0, 1 << 16)):
+                return
+            *lines, unread = (unread + data).split(b"\n")
+        yield list(map(json.loads, lines))
+
+
+def _reap(running: dict[int, _Probe], answers: int) -> None:
+    for pid, probe in list(running.items()):
+        done, status = os.waitpid(pid, os.WNOHANG)
+        if done or probe.is_late:
+            del running[pid]
+            _kill(pid, reap=not done)
+            answer = {"id": probe.job["id"], "status": os.waitstatus_to_exitcode(status) if done else None}
+            os.write(answers, json.dumps(answer).encode() + b"\n")
+            probe.imports.follow()
+
+
+def _can_fork() -> bool:
+    """macOS's own libraries, and any thread, can leave a forked child deadlocked."""
+    return sys.platform == "linux" and threading.active_count() == 1 and not os.environ.get(NO_FORK)
+
+
+def _fork(job: Job, answers: int) -> int:
     if pid := os.fork():
         return pid
     os.setsid()
@@ -83,13 +113,15 @@ def _fork(common: Job, job: Job, answers: int) -> int:
         opened = os.open(path, flags, 0o600)
         os.dup2(opened, descriptor)
         os.close(opened)
-    job["loaded"] = len(sys.modules)
+    sys.meta_path.insert(0, warming.Reporter(job["imports"]))
+    if numpy := sys.modules.get("numpy.random"):  # Python reseeds its own generator after a fork; NumPy does not.
+        numpy.seed()
     return 0
 
 
 def _spawn(common: Job, job: Job) -> int:
     file = Path(job["out"]).with_suffix(".job")
-    file.write_text(json.dumps(common | {key: value for key, value in job.items() if key != "imports"}))
+    file.write_text(json.dumps(common | job))
     command = [*common["program"]["python"], BOOT, "rerun", str(file)]
     actions = [(os.POSIX_SPAWN_OPEN, *redirection, 0o600) for redirection in _redirections(job)]
     return os.posix_spawn(command[0], command, os.environ, file_actions=actions, setpgroup=0)
@@ -106,19 +138,3 @@ def _kill(pid: int, reap: bool) -> None:
     if reap:
         os.kill(pid, signal.SIGKILL)  # It may not have made its group yet.
         os.waitpid(pid, 0)
-
-
-def _warm_up(job: Job) -> None:
-    with contextlib.suppress(OSError):
-        if names := Path(job["imports"]).read_text().split():
-            for name in names:
-                with contextlib.suppress(Exception):
-                    importlib.import_module(name)
-            gc.freeze()  # Or each probe's first collection would copy every page.
-
-
-def _is_safe(name: str) -> bool:
-    parts, origin = name.split("."), origins.of_module(name)
-    if origin == "python":
-        return parts[0] in sys.stdlib_module_names and parts[0] not in _STARTED_BY_IMPORT
-    return origin == "replaykit" or (origin == "library" and bool({parts[0], ".".join(parts[:2])} & _SAFE))

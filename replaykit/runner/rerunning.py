@@ -1,0 +1,101 @@
+"""A process that exists for one replay or probe."""
+
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from replaykit import capture
+from replaykit.capture import breakpoints, stdio, waiting
+from replaykit.cassette import writer
+from replaykit.cassette.interaction import Outcome
+from replaykit.cassette.model import Cassette
+from replaykit.cassette.reader import load
+from replaykit.cassette.redaction import Redactor
+from replaykit.engine import scope as scopes
+from replaykit.engine.plan import Plan
+from replaykit.engine.rerun import Rerun
+from replaykit.engine.run import Halt
+from replaykit.engine.steering import Steered
+from replaykit.runner import server, starting
+from replaykit.runner.programs import Program
+from replaykit.runner.server import Job
+from replaykit.runner.supervising import supervise
+
+_exit = os._exit
+_SECONDS_TO_UNWIND = 2
+
+
+def main(job: Job, serves: bool) -> None:
+    capture.install()
+    waiting.skip_backoffs()
+    cassette = load(job["file"])
+    cassette.path = job["label"]
+    # Serving returns only in a process forked for one probe.
+    _rerun(cassette, job | server.serve(job) if serves else job)
+
+
+def _rerun(cassette: Cassette, job: Job) -> None:
+    program, plan, header = Program(**job["program"]), Plan.from_json(job["plan"]), cassette.header
+    stored = header.model_dump() | {"id": starting.new_id(), "parent": job["parent"], "tags": cassette.tags}
+    redactor = Redactor(os.environ, header.personal)
+    run = (Steered if plan.breaks else Rerun)(
+        writer.Writer(writer.create(job["out"]), job["out"], redactor, stored), cassette, plan, dict(os.environ)
+    )
+    os.chdir(program.folder)
+    tools = cassette.hooks | job["tools"]
+    for spec, name in tools.items():
+        run.hook(spec, name)
+
+    def finish(status: int, error: str | None) -> None:
+        sys.stdout.flush()
+        # From the file, to include what was written around sys.stdout.
+        output = Path(job["stdout"]).read_text(errors="replace") if "stdout" in job else None
+        run.finish(status, error, output)
+
+    def leave() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        _exit(0)
+
+    def give_up() -> None:
+        # A program that swallows the halt, or hangs on it, is not waited for.
+        timer = threading.Timer(_SECONDS_TO_UNWIND, lambda: breakpoints.unless_open(lambda: finish(1, None)))
+        timer.daemon = True
+        timer.start()
+
+    run.on_stop, run.on_finish = give_up, leave
+    run.on_wait = functools.partial(server.note_wait, job)
+    threading.excepthook = _ignoring_halts(threading.excepthook)
+    stdio.listen_to_stdout()
+    try:
+        args = _supply_input(run, cassette, program)
+    except Halt:
+        finish(1, None)
+    # What ran before a block or an entry point was not recorded, and must not use up what was.
+    lane = scopes.Lane("setup") if run.awaits_start else scopes.Lane()
+    supervise(run, scopes.Scope(run, lane), program, args, tools, finish)
+
+
+def _supply_input(run: Rerun, cassette: Cassette, program: Program) -> list[str]:
+    given = run.input(Outcome()).value
+    breakpoints.at_start(*run.first_step)
+    named = cassette.header.program
+    if named and named.kind == "entrypoint":
+        return program.args or []
+    recorded = cassette.step(1).result or {}
+    if given.get("stdin") or not cassette.header.block:
+        stdio.supply_stdin(str(given.get("stdin", "")))
+    if program.args is None or given.get("args") != recorded.get("args"):
+        return [word if isinstance(word, str) else json.dumps(word) for word in given.get("args", ())]
+    if run.plan.fork_at is None:
+        run.check_input({"args": run.writer.redactor.arguments(program.args)}, {"args": recorded.get("args")})
+    return program.args
+
+
+def _ignoring_halts(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda failure: None if issubclass(failure.exc_type, Halt) else hook(failure)

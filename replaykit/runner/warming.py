@@ -1,0 +1,69 @@
+"""Let the fork server import what its probes do. Importing an SDK takes ten times longer than a probe.
+
+A probe writes down each module as it begins to load it, so the server loads it at the same time.
+"""
+
+import contextlib
+import gc
+import importlib
+import sys
+import time
+from collections.abc import Sequence
+from importlib.machinery import PathFinder
+
+from replaykit import origins
+
+# Known to start no thread and to keep no connection when imported. Anything else loads in each probe.
+_SAFE = {
+    *("openai", "anthropic", "google.genai", "mcp", "agents", "pydantic_ai", "smolagents"),
+    *("langchain", "langchain_core", "langchain_openai", "langchain_anthropic", "langgraph"),
+    *("autogen_core", "autogen_agentchat", "autogen_ext", "pydantic", "fastapi", "starlette"),
+    *("httpx", "httpx2", "httpcore", "httpcore2", "h11", "anyio", "requests", "urllib3", "aiohttp"),
+}
+_STARTED_BY_IMPORT = {"antigravity", "this", "readline", "idlelib"}
+_QUIET_SECONDS = 0.25
+
+
+class Reporter:
+    """In a probe: an import finder that finds nothing, and notes what is worth having loaded."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        if _is_safe(name, path):
+            with contextlib.suppress(OSError), open(self._path, "a") as file:
+                file.write(f"{name}\n")
+
+
+class Follower:
+    """In the server: loads what one probe reports."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._done = 0
+        self._heard = time.monotonic()
+
+    def follow(self) -> bool:
+        """Returns whether the probe may still be importing."""
+        names: list[str] = []
+        with contextlib.suppress(OSError), open(self._path) as file:
+            names = file.read().split("\n")[self._done : -1]
+        for name in names:
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+        if names:
+            self._done, self._heard = self._done + len(names), time.monotonic()
+            gc.freeze()  # Or each probe's first collection would copy every page.
+        return time.monotonic() - self._heard < _QUIET_SECONDS
+
+
+def _is_safe(name: str, path: Sequence[str] | None) -> bool:
+    parts = name.split(".")
+    if parts[0] in sys.stdlib_module_names:
+        expected = "python" if parts[0] not in _STARTED_BY_IMPORT else None
+    else:
+        expected = "replaykit" if parts[0] == "replaykit" else "library" * bool({parts[0], ".".join(parts[:2])} & _SAFE)
+    # The user's own module may have one of these names.
+    spec = PathFinder.find_spec(name, path) if expected else None
+    return bool(spec and spec.origin and origins.of_file(spec.origin) == expected)
