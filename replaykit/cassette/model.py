@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
-from replaykit.cassette import exceptions, schema
+from replaykit.cassette import conversations, drawing, exceptions, schema
 from replaykit.cassette.format import to_bytes
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.ranges import Texts
@@ -59,7 +59,7 @@ class Step:
 
     @property
     def messages(self) -> list[Message]:
-        return APIS[self.start.api].messages(self.request) if self.start.api in APIS else []
+        return conversations.messages(APIS[self.start.api], self.request) if self.start.api in APIS else []
 
     @property
     def tools(self) -> dict[str, Json]:
@@ -103,6 +103,10 @@ class Step:
         """What the program asked for, which in a fork may not be what was sent."""
         return self._as_call(self.start.asked or self.start, self._texts[self._asked])
 
+    def has_body(self, body: str) -> bool:
+        """`self.asked.body == body`, without writing the request out."""
+        return self._texts.equals(self._asked, body)
+
     @cached_property
     def outcome(self) -> Outcome | None:
         if (end := self.end) is None:
@@ -129,6 +133,9 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self.n}: {self.kind} {self.name!r} by {self.agent!r}, {self.status}>"
+
+    def _repr_html_(self) -> str:
+        return drawing.step(self)
 
 
 @dataclass(repr=False, eq=False)
@@ -222,3 +229,6 @@ class Cassette:
 
     def __repr__(self) -> str:
         return f"<Cassette {self.path!r}: {len(self.steps)} steps, outcome {self.outcome}>"
+
+    def _repr_html_(self) -> str:
+        return drawing.cassette(self)

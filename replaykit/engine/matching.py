@@ -102,13 +102,16 @@ class Matcher:
         return next(self._reachable(self.unclaimed, lane, own=True), None)
 
     def redacted(self, call: Call) -> Call:
-        return replace(call, url=self._redactor.text(call.url), body=self._redactor.request(call.body))
+        return replace(call, url=self._redactor.text(call.url), body=self._stored(call))
 
     def same_value(self, recorded: Json, live: Json) -> bool:
         recorded_text = _canonical(recorded)
         return recorded_text == _canonical(self._redactor.value(live)) or self._redactor.fits(
             recorded_text, _canonical(live)
         )
+
+    def _stored(self, call: Call) -> str:
+        return "".join(self._redactor.pieces(call.pieces))
 
     def _reachable(self, steps: Iterable[Step], lane: str, own: bool) -> Iterator[Step]:
         for step in steps:
@@ -124,13 +127,13 @@ class Matcher:
         for step in steps:
             if forms and step in self._forms and not self._may_have_form(step, forms):
                 continue  # Without writing its request out again.
-            recorded = step.asked
-            same_place = call.kind != "http" or (call.method, call.url) == (recorded.method, recorded.url)
-            if same_place and call.body == recorded.body and not step.start.lost:
+            line = step.start.asked or step.start
+            same_place = call.kind != "http" or (call.method, call.url) == (line.method, line.url)
+            if same_place and not step.start.lost and (step.has_body(call.body) or step.has_body(self._stored(call))):
                 yield step
                 continue
             forms = forms or [_canonical(self.ignored.comparable(c)) for c in (call, self.redacted(call))]
-            form = _canonical(self.ignored.comparable(recorded))
+            form = _canonical(self.ignored.comparable(step.asked))
             self._forms[step] = hash(form), bool(PLACEHOLDER in form or TOKEN.search(form))
             if form in forms or any(self._redactor.fits(form, live) for live in forms):
                 yield step

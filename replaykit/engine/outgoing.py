@@ -25,14 +25,15 @@ class Outgoing:
         self._cassette = cassette
         self._local = local
         self._redactor = redactor
-        self._served: dict[str, tuple[Call, Outcome]] = {}
+        self._served: list[tuple[Call, list[str], Outcome]] = []
         self._vouched: dict[str, bool] = {}
         changes_request = any(edit.part in ("request", "self-check") for edit in plan.edits)
         self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
-    def remember(self, call: Call, outcome: Outcome, reply_id: str) -> None:
+    def remember(self, call: Call, outcome: Outcome) -> None:
         """A reply that no server gave in this run, so that none can be relied on to continue it."""
-        self._served[reply_id] = call, outcome
+        # In pieces, which requests share. Written out, those of a long run would take gigabytes.
+        self._served.append((Call(call.kind, call.name, api=call.api), call.pieces, outcome))
 
     def model_call(self, call: Call, keep_model: bool) -> Call:
         """`keep_model` is for a call whose model an edit chose, which the plan's does not override."""
@@ -67,10 +68,10 @@ class Outgoing:
         return None if has_key and not self._is_vouched(call) else call
 
     def _earlier(self, reply_id: str) -> tuple[Json, Json] | None:
-        if reply_id not in self._served:
-            return None
-        call, outcome = self._served[reply_id]
-        return call.request, outcome.result(call)
+        for call, pieces, outcome in reversed(self._served):
+            if outcome.reply(call).id == reply_id:
+                return replace(call, body="".join(pieces)).request, outcome.result(call)
+        return None
 
     def _local_url(self, url: str) -> str:
         """The program was given production's URLs, so that its requests match. It would use its own."""

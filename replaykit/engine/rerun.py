@@ -25,7 +25,6 @@ from replaykit.engine.outgoing import Outgoing
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import Halt, Number, Run, Stub, Ticket, captured_tools
 from replaykit.engine.scope import Lane, Scope
-from replaykit.engine.selectors import Selector
 from replaykit.engine.trouble import Trouble
 from replaykit.engine.world import World
 from replaykit.providers import APIS, Json
@@ -59,7 +58,6 @@ class Rerun(Run):
         self._outgoing = Outgoing(plan, cassette, local, writer.redactor)
         self._trouble = Trouble(cassette, self._outgoing.keyless)
         self._editor = Editor(plan, cassette, self.halt)
-        self._breaks = {step for text in plan.breaks for step in Selector(text, cassette).steps}
 
     def halt(self, stop: Stop) -> Halt:
         # Keep the reason as well as raising it. Agents often catch errors and carry on; without
@@ -132,9 +130,6 @@ class Rerun(Run):
             )
             raise self.halt(Stop("model", message))
         return cleared
-
-    def is_break(self, ticket: Ticket) -> bool:
-        return ticket.twin in self._breaks
 
     def escape(self, kind: str, name: str, scope: Scope) -> None:
         host = name.rpartition(":")[0]
@@ -268,7 +263,7 @@ class Rerun(Run):
     def _take_edits(self, ticket: Ticket) -> None:
         self._editor.edit_call(ticket)
         self._has_forked |= bool(ticket.edits)
-        if not ticket.kept and not ticket.call.api and ticket.call.request != ticket.asked.request:
+        if ticket.edits and not ticket.kept and not ticket.call.api and ticket.call.request != ticket.asked.request:
             ticket.twin = self._matcher.claim(ticket.call, ticket.scope.lane.name)
         if ticket.call.effect == "read" and any(edit.part == "reread" for edit in self._editor.of(ticket)):
             ticket.twin = None
@@ -286,10 +281,9 @@ class Rerun(Run):
 
     def _check_tools(self, ticket: Ticket, outcome: Outcome) -> None:
         """Stop before the program reads a reply that would make it run a tool behind the engine's back."""
-        reply = outcome.reply(ticket.call)
-        if reply.id and (ticket.source != "live" or outcome.edited):
-            self._outgoing.remember(ticket.call, outcome, reply.id)
-        for call in reply.tool_calls:
+        if ticket.source != "live" or outcome.edited:
+            self._outgoing.remember(ticket.call, outcome)
+        for call in outcome.tool_calls(ticket.call):
             if call.name in captured_tools or call.name in self.plan.allow or self._is_captured_late(call.name):
                 continue
             if ticket.kept and not outcome.edited:
@@ -309,8 +303,8 @@ class Rerun(Run):
 
     def _ran_uncaptured(self, call: Call) -> bool:
         """An allowed call to a plain function, made before the model's request showed it to be a tool."""
-        asked_model = any(s.kind == "model" and s not in self._matcher.unclaimed for s in self.cassette.steps)
-        return call.name in self.plan.allow and call.name in self.cassette.hooks.values() and not asked_model
+        claimed = (step.kind for step in self.cassette.steps if step not in self._matcher.unclaimed)
+        return call.name in self.plan.allow and call.name in self.cassette.hooks.values() and "model" not in claimed
 
     def _hold(self, name: str, request: Json, what: str, can_stub: bool = False) -> Halt:
         word = shlex.quote(name)
