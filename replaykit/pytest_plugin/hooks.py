@@ -115,7 +115,7 @@ def _phase(item: pytest.Item) -> Iterator[None]:
     finally:
         play(None)
     if not has_failed and (failure := _divergence(item)):
-        raise failure
+        raise failure from None
 
 
 def _divergence(item: pytest.Item) -> Halt | None:
@@ -133,8 +133,14 @@ def _in_own_lane(item: Any, player: Player) -> Iterator[None]:
     @functools.wraps(function)
     async def test(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with scopes.entered(player.scope):
-            return await function(*args, **kwargs)
+        try:
+            with scopes.entered(player.scope):
+                return await function(*args, **kwargs)
+        except BaseExceptionGroup:
+            # Inside a group, a divergence would end the task in which anyio runs the later tests too.
+            if failure := _divergence(item):
+                raise failure from None
+            raise
 
     item.obj = test
     try:

@@ -25,6 +25,8 @@ _MARKER = "In a test, --allow and --ignore are the marker's allow=[...] and igno
 class Diverged(Halt, pytest.fail.Exception):  # type: ignore[name-defined,misc]
     """pytest takes this for a failure. Any other BaseException would cut a test's teardown short."""
 
+    __module__ = "builtins"  # As pytest's own do, to keep the summary's lines short.
+
     def __init__(self, message: str) -> None:
         pytest.fail.Exception.__init__(self, message, pytrace=False)
 
