@@ -25,6 +25,8 @@ class Probing(TypedDict, total=False):
     program: Sequence[str] | None
     expect: str | None
     check: str | Check | None
+    grounded: float | None
+    claims: str | Path | Sequence[str] | None
     stubs: Mapping[str, Any] | None
     allow: Sequence[str]
     ignore: Sequence[str]

@@ -63,15 +63,17 @@ def blame(
     from replaykit.analysis.blame.duty import Duty
     from replaykit.analysis.blame.leads import Leads
     from replaykit.analysis.blame.search import Search
+    from replaykit.analysis.diagnosis import diagnose
 
     cassette, options = session.cassette, session.options
     confidence = options.get("confidence", CONFIDENCE)
     if not 0.5 <= confidence <= 0.99:
         raise ReplaykitError("--confidence must be from 0.5 to 0.99.")
     duty = Duty(cassette, Roles(cassette, roles, options.get("roles", {})))
+    diagnosis = diagnose(cassette, roles=roles)
     passing = [run if isinstance(run, Cassette) else open_run(run) for run in like]
-    repairs = Repairs(cassette, session.plan, options.get("stronger_model"), passing, candidates)
-    leads = Leads(cassette, duty.provenance, repairs.steps, ())
+    repairs = Repairs(cassette, session.plan, options.get("stronger_model"), passing, candidates, diagnosis)
+    leads = Leads(cassette, duty.provenance, repairs.steps, diagnosis)
     for run in passing:
         leads.add(run, run.path)
     budget = Budget(options.get("budget", BUDGET), options.get("max_calls"), options.get("max_tokens"))
@@ -88,6 +90,8 @@ def blame(
         evidence = Evidence(prober, budget, journal, on_probe)
         search = Search(evidence, duty, repairs, leads, confidence)
         answer = search.run()
+    findings = (finding for n in (answer.decisive_step, answer.origin_step) if n for finding in diagnosis.at(n))
+    answer.mode = next((finding.mode for finding in findings), None)
     # A finished search is not reused unasked: the model behind a URL may have changed since.
     if not (search.is_unfinished or save_to):
         journal.discard()
@@ -111,7 +115,7 @@ def _journal_path(session: Session, save_to: str | Path | None) -> Path | None:
     options, cassette = session.options, session.cassette
     if callable(options.get("check")):
         return None
-    judging = [options.get(name) for name in ("expect", "check", "max_steps")]
+    judging = [options.get(name) for name in ("expect", "check", "grounded", "claims", "max_steps")]
     urls = sorted(item for item in os.environ.items() if item[0] in cassette.environment and "://" in item[1])
     facts = [os.path.abspath(cassette.path), cassette.header.id, session.plan, session.program, judging, urls]
     for folder, folders, names in os.walk(config.project_root()):

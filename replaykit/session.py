@@ -73,7 +73,7 @@ class Session:
 
     @contextmanager
     def prober(self, most_probes: int) -> Iterator[probes.Prober]:
-        judge = Judge(self.options.get("expect"), self.options.get("check"))
+        judge = Judge.of(self.options)
         seconds = self.cassette.finish.time if self.cassette.finish else 0
         address = self.options.get("cluster")
         jobs = self.options.get("jobs") or (cluster.threads(address) if address else JOBS)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from replaykit.analysis import drawing
 from replaykit.analysis.probes import Listed, Probe, Prober, distinct, error_for
 from replaykit.analysis.statistics import Arm, luck
 from replaykit.engine import edits as editing
@@ -65,6 +66,9 @@ class WhatIf:
                 for name in ("stubbed", "today")
             }
         )
+
+    def _repr_html_(self) -> str:
+        return drawing.what_if(self)
 
 
 def has_control(base: Plan, edits: Sequence[Edit]) -> bool:

@@ -117,7 +117,7 @@ def whatif(
         list[str] | None, o.many("--raise", "STEP=ERROR", "Fail a step: TimeoutError, 'KeyError: x' or 503.")
     ] = None,
     self_check: Annotated[
-        list[str] | None, o.many("--self-check", "STEP", "Ask the model to check its work at this step.")
+        list[str] | None, o.many("--self-check", "STEP[=HINT]", "Ask the model to check its work at this step.")
     ] = None,
     reread: Annotated[list[str] | None, o.many("--reread", "STEP", "Run this read again, in today's world.")] = None,
     once: Annotated[bool, Option("--once", help="Edit only the first call, not repeats of it.")] = False,
@@ -126,6 +126,8 @@ def whatif(
     output: o.Forks = None,
     expect: o.Expect = None,
     check: o.Check = None,
+    grounded: o.Grounded = None,
+    claims: o.Claims = None,
     stub: o.Stub = None,
     allow: o.Allow = None,
     ignore: o.Ignore = None,
@@ -174,6 +176,8 @@ def blame(
     output: o.Forks = None,
     expect: o.Expect = None,
     check: o.Check = None,
+    grounded: o.Grounded = None,
+    claims: o.Claims = None,
     stub: o.Stub = None,
     allow: o.Allow = None,
     ignore: o.Ignore = None,
@@ -219,6 +223,8 @@ def stress(
     budget: Annotated[int | None, Option(metavar="PROBES", help="Probes at most.  [default: 500]")] = None,
     expect: o.Expect = None,
     check: o.Check = None,
+    grounded: o.Grounded = None,
+    claims: o.Claims = None,
     stub: o.Stub = None,
     allow: o.Allow = None,
     ignore: o.Ignore = None,

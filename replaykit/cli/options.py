@@ -26,6 +26,10 @@ Expect = Annotated[str | None, Option(metavar="REGEX", help="A run passes if its
 Check = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="A run passes if this returns true for its cassette.")
 ]
+Grounded = Annotated[
+    float | None, Option(metavar="SHARE", help="A run passes only if its tools back this share of its answer's claims.")
+]
+Claims = Annotated[str | None, Option(metavar="FILE", help="The claims for --grounded, if not the answer's own.")]
 Stub = Annotated[list[str] | None, many("--stub", "TOOL=VALUE", "Answer held calls of this tool.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="Send live calls to this model.")]
 ModelUrl = Annotated[
@@ -78,10 +82,10 @@ def edits(settings: list[str] | None) -> list[Any]:
 def shared(context: Context) -> list[str]:
     """The arguments that a suggested `whatif` needs, to run and judge the program as this command did."""
     words = []
-    for name in ("expect", "check", "stub", "ignore", "model", "model_url"):
+    for name in ("expect", "check", "grounded", "claims", "stub", "ignore", "model", "model_url"):
         given = context.params.get(name)
-        for text in [given] if isinstance(given, str) else given or ():
-            words += [f"--{name.replace('_', '-')}", text]
+        for text in [given] if isinstance(given, str | float) else given or ():
+            words += [f"--{name.replace('_', '-')}", str(text)]
     return [*words, "--", *command] if (command := context.params["command"]) else words
 
 

@@ -30,7 +30,7 @@ class Editor:
     def edit_call(self, ticket: Ticket) -> None:
         """Choose the ticket's edits, and make those of its request."""
         call, agent = ticket.asked, ticket.scope.agent
-        position = self.positions.next(call.name, agent, self._cues and self._cues.take(call, agent))
+        position = self.positions.next(call.name, agent, self._cues.take(call, agent) if self._cues else None)
         for index, (edit, target) in enumerate(zip(self._plan.edits, self._targets, strict=True)):
             is_spent = self._plan.once and index in self.applied
             if not is_spent and target.selects(call, ticket.twin, position):

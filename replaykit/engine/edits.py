@@ -43,8 +43,10 @@ def raising(step: str, error: str) -> Edit:
     return Edit(step, "raise", [], error)
 
 
-def self_checking(step: str) -> Edit:
-    return Edit(step, "self-check", [], None)
+def self_checking(text: str) -> Edit:
+    """From `STEP`, or `STEP=HINT`."""
+    step, _, hint = text.partition("=")
+    return Edit(step, "self-check", [], hint or None)
 
 
 def rereading(step: str) -> Edit:
@@ -56,7 +58,7 @@ def spell(edit: Edit) -> str:
     if edit.part == "raise":
         return f"{edit.step}={edit.value}"
     if edit.part in ("self-check", "reread"):
-        return f"{edit.part} {edit.step}"
+        return " ".join(flags(edit)).removeprefix("--")
     bare = isinstance(edit.value, str) and parse(edit.value) == edit.value and edit.value[:1] != "@"
     target = paths.spell([edit.part, *edit.path])
     return f"{edit.step}.{target}={edit.value if bare else dumps(edit.value)}"
@@ -65,7 +67,7 @@ def spell(edit: Edit) -> str:
 def flags(edit: Edit) -> list[str]:
     """The arguments of `replaykit whatif` that make this edit."""
     if edit.part in ("self-check", "reread"):
-        return [f"--{edit.part}", edit.step]
+        return [f"--{edit.part}", f"{edit.step}={edit.value}" if edit.value else edit.step]
     return ["--raise" if edit.part == "raise" else "--set", spell(edit)]
 
 
@@ -86,7 +88,8 @@ def edit_call(edit: Edit, call: Call) -> Call:
     if edit.part == "self-check":
         if not call.api:
             raise BadEdit("only a model can check its work")
-        return replace(call, body=dumps(APIS[call.api].with_note(call.request, SELF_CHECK)))
+        note = f"{SELF_CHECK} {edit.value or ''}".strip()
+        return replace(call, body=dumps(APIS[call.api].with_note(call.request, note)))
     if call.api and edit.path == ["model"]:  # Gemini names its model in the URL.
         url, request = APIS[call.api].with_model(call.url, call.request, str(edit.value))
         return replace(call, name=str(edit.value), url=url, body=dumps(request))

@@ -35,6 +35,8 @@ def main(job: Job, serves: bool) -> None:
     waiting.skip_backoffs()
     cassette = load(job["file"])
     cassette.path = job["label"]
+    for step in cassette.steps if serves else ():
+        _ = step.reply  # Read once here, and not in every probe.
     # Serving returns only in a process forked for one probe.
     _rerun(cassette, job | server.serve(job) if serves else job)
 

@@ -6,26 +6,27 @@ is the same is only less likely, never ruled out.
 """
 
 import re
-from collections.abc import Iterable
 
 from replaykit.analysis.blame.repairs import Repair, copying
 from replaykit.analysis.comparison import output_of, twins
+from replaykit.analysis.diagnosis import Diagnosis
 from replaykit.analysis.provenance import Provenance
 from replaykit.cassette.model import Cassette, Step
 from replaykit.providers import Json
 
 _FACT = re.compile(r"[\w-]*\d(?:[\w-]|[.,]\d)*")
-_SUSPECT, _FLAGGED, _CLEARED = 5.0, 2.0, 0.25
+_SUSPECT, _FLAGGED, _ALIKE, _UNUSED = 5.0, 2.0, 0.25, 0.05
 
 
 class Leads:
-    def __init__(self, cassette: Cassette, provenance: Provenance, steps: list[Step], flagged: Iterable[int]) -> None:
-        """`steps` are those that can be changed; `flagged`, those that diagnosis found fault with."""
+    def __init__(self, cassette: Cassette, provenance: Provenance, steps: list[Step], diagnosis: Diagnosis) -> None:
+        """`steps` are those that can be changed."""
         self.runs: list[list[Repair]] = []
         """For each whole run that passed, the repairs that copy its steps."""
-        self._cassette, self._provenance, self._steps, self._flagged = cassette, provenance, steps, set(flagged)
+        self._cassette, self._provenance, self._steps = cassette, provenance, steps
+        self._flagged = {n for f in diagnosis.findings if f.severity != "low" for n in (f.step, *f.repeats)}
         self._repairs: dict[int, Repair] = {}
-        self._cleared: set[int] = set()
+        self._cleared: dict[int, float] = {}
         self._dismissed: set[int] = set()
 
     def add(self, passing: Cassette, source: str, start: int = 0, models_only: bool = False) -> None:
@@ -38,15 +39,18 @@ class Leads:
             twin = found.get(step)
             if step.n < start or twin is None or (models_only and step.kind != "model"):
                 continue
-            if _gist(twin) == _gist(step):
-                if _gist(step) or output_of(twin) == output_of(step):
-                    self._cleared.add(step.n)
-                continue
-            # A step that was given something else is expected to say something else.
-            is_first = not any(self._provenance.reached(n, step.n) for n in parted)
-            parted.append(step.n)
-            if is_first and (repair := copying(step, twin, source)):
-                self._repairs.setdefault(step.n, repair)
+            if output_of(twin) == output_of(step):
+                self._cleared.setdefault(step.n, _ALIKE)
+            elif self._changed_nothing(step, found):
+                self._cleared[step.n] = _UNUSED
+            elif _gist(twin) != _gist(step):
+                # A step that was given something else is expected to say something else.
+                is_first = not any(self._provenance.reached(n, step.n) for n in parted)
+                parted.append(step.n)
+                if is_first and (repair := copying(step, twin, source)):
+                    self._repairs.setdefault(step.n, repair)
+            elif _gist(step):
+                self._cleared.setdefault(step.n, _ALIKE)
 
     @property
     def repairs(self) -> list[Repair]:
@@ -59,7 +63,21 @@ class Leads:
         """How likely the run was lost here, against 1 for a step of which nothing is known."""
         if n in self._repairs and n not in self._dismissed:
             return _SUSPECT
-        return (_CLEARED if n in self._cleared else 1) * (_FLAGGED if n in self._flagged else 1)
+        return self._cleared.get(n, 1) * (_FLAGGED if n in self._flagged else 1)
+
+    def _changed_nothing(self, step: Step, found: dict[Step, Step]) -> bool:
+        """Whether the other run, with another reply here, went on to ask for just the same things."""
+        later = [other for other in self._cassette.steps if other.n > step.n]
+        if step.kind != "model" or not any(other.kind == "model" for other in later):
+            return False
+        is_shown = step.text and step.text in self._cassette.output
+        return not is_shown and all(other in found and _asked(other) == _asked(found[other]) for other in later)
+
+
+def _asked(step: Step) -> Json:
+    if step.kind != "model":
+        return step.call.url, step.call.body
+    return [(message.text, [(call.name, call.arguments) for call in message.tool_calls]) for message in step.messages]
 
 
 def _gist(step: Step) -> Json:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from replaykit.analysis import forks
 from replaykit.analysis.comparison import output_of, twins
+from replaykit.analysis.diagnosis import Diagnosis
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.interaction import ENTERED
 from replaykit.cassette.model import Cassette, Step
@@ -37,8 +38,9 @@ class Repairs:
         stronger_model: str | None,
         like: Sequence[Cassette],
         candidates: Sequence[Edit],
+        diagnosis: Diagnosis,
     ) -> None:
-        self._plan, self._stronger_model = plan, stronger_model
+        self._plan, self._stronger_model, self._diagnosis = plan, stronger_model, diagnosis
         self._like = [(run.path, twins(cassette, run)) for run in like]
         reachable = (step for step in cassette.steps[1:] if not forks.sealed_by(cassette, plan, step))
         self.steps = [step for step in reachable if step.kind == "model" or self._effect(step) not in ENTERED]
@@ -74,7 +76,9 @@ class Repairs:
         return found[:_SCHEMA_CANDIDATES]
 
     def _trying_harder(self, step: Step) -> Repair:
-        checked = Repair(step, [editing.self_checking(str(step.n))], f"asking step {step.n} to check its work")
+        hint = " ".join(dict.fromkeys(finding.hint for finding in self._diagnosis.at(step.n) if finding.hint))
+        asking = f"asking step {step.n} to check its work{', with a hint' * bool(hint)}"
+        checked = Repair(step, [editing.self_checking(f"{step.n}={hint}")], asking)
         if not (model := self._stronger_model):
             return checked
         stronger = Repair(step, [Edit(str(step.n), "request", ["model"], model)], f"giving step {step.n} to {model}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from replaykit.analysis import drawing
 from replaykit.analysis.probes import Listed
 from replaykit.analysis.statistics import Arm
 
@@ -34,6 +35,8 @@ class Blame:
     trigger_probed: bool = False
     """False if the trigger was only read from the trace."""
     confidence: float = 0.0
+    mode: str | None = None
+    """The kind of failure that diagnosis reads at the decisive step, or else at the origin. Unprobed."""
     rescue: Rescue | None = None
     path: list[int] = field(default_factory=list)
     """The steps by which the mistake travelled, as read from the trace."""
@@ -59,3 +62,6 @@ class Blame:
             "held": [vars(call) for call in self.held],
             "today": [{"name": call.name, "request": call.request} for call in self.today],
         }
+
+    def _repr_html_(self) -> str:
+        return drawing.blame(self)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from replaykit.analysis import drawing
 from replaykit.analysis.statistics import Arm
 
 
@@ -44,3 +45,6 @@ class Stress:
     def to_json(self) -> dict[str, Any]:
         faults = [fault.to_json() for fault in self.faults]
         return vars(self) | {"consistency": self.consistency.to_json(), "pass_k": self.pass_k, "faults": faults}
+
+    def _repr_html_(self) -> str:
+        return drawing.stress(self)

@@ -73,6 +73,8 @@ def _steps(console: Console, blame: Blame, cassette: Cassette) -> None:
             )
             console.print(Text.assemble(f"  {label:<9} ", place, (note, "yellow")))
             console.print(Text(f"{'':12}{one_line(result_of(step), console.width - 13)}", "dim"))
+    if blame.mode:
+        console.print(Text.assemble(f"  {'mode':<9} {blame.mode}", ("  (unprobed)", "yellow")))
     if len(blame.path) > 1:
         console.print(Text.assemble(f"  {'path':<9} {' → '.join(map(str, blame.path))}", ("  (unprobed)", "yellow")))
 
