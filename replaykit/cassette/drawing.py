@@ -106,7 +106,7 @@ def step(one: "Step") -> str:
     elif one.outcome and not (one.error and one.result is None):
         rows.append(("result", _pretty(one.result)))
     rows.append(("error", one.error or ""))
-    facts = [f"{one.agent} ({one.role})", one.status, one.at]
+    facts = [f"by {one.agent} ({one.role})", one.status, one.at]
     return card(
         line(tag("b", f"Step {one.n} "), _title(one), " ", dim(" · ".join(filter(None, facts)))),
         table((dim(label), code(text)) for label, text in rows if text),
@@ -116,7 +116,7 @@ def step(one: "Step") -> str:
 def _title(one: "Step") -> Html:
     end = one.end
     marks = ["edited"] * bool(end and end.edited) + ([_SOURCES[end.source]] if end and end.source in _SOURCES else [])
-    name = one.kind != "input" and f"{one_line(one.name, 60)} "
+    name = one.name != one.kind and f"{one_line(one.name, 60)} "
     return tag("span", badge(one.kind, _KINDS[one.kind]), name, *(badge(mark, UNSURE) for mark in marks))
 
 
@@ -124,7 +124,7 @@ def _opening(one: "Step") -> Html:
     """The result on a line, which opens to show more. A model's request is left to `step`, being long."""
     if one.status == "unfinished":
         return badge("started, outcome unknown", UNSURE)
-    text = one.error or (_said(one.text, one.tool_calls) if one.kind == "model" else dumps(one.result))
+    text = one.error or (_said(one.text, one.tool_calls) if one.kind == "model" else _compact(one.result))
     shown = tag("span", one.error and badge("error", BAD), code(one_line(text, 120)))
     asked = one.kind in ("tool", "http") and line(dim("request "), code(_pretty(one.request)))
     whole = one_line(text, 120) != text and line(code(text))
@@ -137,5 +137,11 @@ def _said(text: str | None, calls: Sequence[ToolCall]) -> str:
     return "\n".join(filter(None, [text, *(f"{call.name}({dumps(call.arguments)})" for call in calls)]))
 
 
+def _compact(value: Json) -> str:
+    return value if isinstance(value, str) and value else dumps(value)
+
+
 def _pretty(value: Json) -> str:
+    if isinstance(value, str):
+        return _compact(value)
     return json.dumps(value, indent=2 if len(dumps(value)) > 80 else None, ensure_ascii=False)
