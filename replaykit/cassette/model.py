@@ -176,6 +176,11 @@ class Cassette:
         return self.finish.output if self.finish else ""
 
     @property
+    def is_import(self) -> bool:
+        """A fork of an import is none: a program made its steps."""
+        return bool(self.header.source and not self.header.parent)
+
+    @property
     def complete(self) -> bool:
         return not self.gaps
 
@@ -201,7 +206,9 @@ class Cassette:
                 is_hooked = step.end and call.name in step.end.hooked and call.name not in self.hooks.values()
                 if call.name not in captured and not is_hooked:
                     reason = f"the model called it at step {step.n}, but no call to it was recorded"
-                    tools.setdefault(call.name, schema.Uncaptured(kind="tool", name=call.name, reason=reason))
+                    # Whether a program captures it shows only when that program runs.
+                    kind = "call" if self.is_import else "tool"
+                    tools.setdefault(call.name, schema.Uncaptured(kind=kind, name=call.name, reason=reason))
         return [*tools.values(), *self.missed]
 
     def descendants(self, step: Step) -> list[Step]:

@@ -29,7 +29,7 @@ class Explainer:
 
     def unmatched(self, call: Call, lane: str, at: str | None) -> Stop:
         call = self._matcher.redacted(call)
-        waiting = list(self._matcher.unclaimed)
+        waiting = self._awaited()
         expected = self._matcher.next_in(lane)
         if expected is None or expected.name != call.name:
             in_other_lanes = (s for s in waiting if s.name == call.name and s.start.lane != lane)
@@ -54,6 +54,8 @@ class Explainer:
             sides = _sides(f"{call.kind} {call.name}", comparable(recorded), comparable(call))
         else:
             sides = f"Another call was made:\n    recorded: {_describe(recorded)}\n    this run: {_describe(call)}"
+        if expected.incomplete:
+            footer += f"\n  Step {expected.n} is incomplete: {expected.incomplete}."
         body = f"{repeated}{sides}\n\n  {footer}"
         return self._stop(expected.n, self._headline(expected), body, recorded.request, call.request)
 
@@ -93,11 +95,14 @@ class Explainer:
         )
         return Stop("divergence", message, actual={"kind": kind, "name": name}, name=name)
 
+    def _awaited(self) -> list[Step]:
+        return [step for step in self._matcher.unclaimed if not self._matcher.is_optional(step)]
+
     def _headline(self, step: Step) -> str:
         return f'step {step.n} (agent "{step.agent}") does not match {self._path}'
 
     def _progress(self) -> str:
-        first = next(iter(self._matcher.unclaimed), None)
+        first = next(iter(self._awaited()), None)
         last = first.n - 1 if first else max(self._cassette.by_number, default=0)
         return f"Steps 1-{last} matched" if last > 1 else "No call has matched yet"
 
@@ -109,7 +114,9 @@ class Explainer:
         )
         if self._cassette.header.block:
             advice += "\nOnly a record() block was recorded: calls outside it are not in the cassette."
-        if self._cassette.header.hash_seed is None:
+        if self._cassette.header.source:
+            advice += "\nThe cassette was imported, so it holds no clock, random values or HTTP calls outside tools."
+        elif self._cassette.header.hash_seed is None:
             advice += "\nThe order of sets was not fixed in this recording; PYTHONHASHSEED fixes it."
         return Stop("divergence", f"Divergence: {headline}.\n\n  {body}\n\n{advice}", n, recorded, actual)
 

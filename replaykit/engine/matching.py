@@ -78,11 +78,11 @@ class Matcher:
         self._waiting: dict[tuple[str, str], dict[Step, None]] = defaultdict(dict)
         self._claimed: dict[tuple[str, str], list[Step]] = defaultdict(list)
         for step in cassette.steps:
-            self._waiting[_key(step)][step] = None
+            self._waiting[self._key(step)][step] = None
 
     def claim(self, call: Call, lane: str) -> Step | None:
         """The first recorded step with this request that was not handed out before."""
-        waiting = self._waiting[_key(call)]
+        waiting = self._waiting[self._key(call)]
         twin = next(self._equal(call, self._reachable(waiting, lane, own=True)), None)
         twin = twin or next(self._equal(call, self._reachable(waiting, lane, own=False)), None)
         if twin:
@@ -91,15 +91,19 @@ class Matcher:
 
     def take(self, step: Step) -> None:
         if step in self.unclaimed:
-            del self.unclaimed[step], self._waiting[_key(step)][step]
-            self._claimed[_key(step)].append(step)
+            del self.unclaimed[step], self._waiting[self._key(step)][step]
+            self._claimed[self._key(step)].append(step)
 
     def claimed(self, call: Call) -> Iterator[Step]:
         """The steps with this request that were handed out already, last first."""
-        return self._equal(call, reversed(self._claimed[_key(call)]))
+        return self._equal(call, reversed(self._claimed[self._key(call)]))
 
     def next_in(self, lane: str) -> Step | None:
-        return next(self._reachable(self.unclaimed, lane, own=True), None)
+        return next((s for s in self._reachable(self.unclaimed, lane, own=True) if not self.is_optional(s)), None)
+
+    def is_optional(self, step: Step) -> bool:
+        """Whether a program may pass this step by, and still be the recorded one."""
+        return False
 
     def redacted(self, call: Call) -> Call:
         return replace(call, url=self._redactor.text(call.url), body=self._stored(call))
@@ -109,6 +113,11 @@ class Matcher:
         return recorded_text == _canonical(self._redactor.value(live)) or self._redactor.fits(
             recorded_text, _canonical(live)
         )
+
+    def _key(self, call: Call | Step) -> tuple[str, str]:
+        name = call.name if isinstance(call, Call) else (call.start.asked or call.start).name
+        # An HTTP step's name is part of its URL, which is compared with its secrets and noise taken out.
+        return call.kind, "" if call.kind == "http" else name
 
     def _stored(self, call: Call) -> str:
         return "".join(self._redactor.pieces(call.pieces))
@@ -141,12 +150,6 @@ class Matcher:
     def _may_have_form(self, step: Step, forms: list[str]) -> bool:
         digest, is_inexact = self._forms[step]
         return is_inexact or digest in map(hash, forms)
-
-
-def _key(call: Call | Step) -> tuple[str, str]:
-    name = call.name if isinstance(call, Call) else (call.start.asked or call.start).name
-    # An HTTP step's name is part of its URL, which is compared with its secrets and noise taken out.
-    return call.kind, "" if call.kind == "http" else name
 
 
 def _canonical(value: Json) -> str:

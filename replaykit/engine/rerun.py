@@ -15,10 +15,13 @@ from replaykit import origins
 from replaykit.cassette import exceptions
 from replaykit.cassette.interaction import ENTERED, Call, Outcome
 from replaykit.cassette.model import Cassette, Step
+from replaykit.cassette.redaction import PLACEHOLDER
 from replaykit.cassette.writer import Writer
 from replaykit.engine import edits
 from replaykit.engine.divergence import Explainer, Stop
 from replaykit.engine.editor import Editor
+from replaykit.engine.imports import outcomes
+from replaykit.engine.imports.matching import LooseMatcher
 from replaykit.engine.matching import Ignored, Matcher
 from replaykit.engine.ordering import STALL_SECONDS, Order, Stalled
 from replaykit.engine.outgoing import Outgoing
@@ -34,6 +37,8 @@ UNFINISHED = "it started, but the recording holds no outcome for it"
 
 class Rerun(Run):
     is_rerun = True
+    holds_every_tool = False
+    """Set by a program that has no tools of its own to run."""
 
     def __init__(self, writer: Writer, cassette: Cassette, plan: Plan, local: Mapping[str, str]) -> None:
         super().__init__(writer, plan.effects)
@@ -51,9 +56,14 @@ class Rerun(Run):
         self.awaits_start = (
             program.target.partition(":")[2] if program and is_entry else "block" * cassette.header.block
         )
-        self._matcher = Matcher(cassette, writer.redactor, Ignored(plan.ignore))
+        self._is_import = cassette.is_import
+        self._matcher = (
+            LooseMatcher(cassette, writer.redactor, plan.ignore, self._is_kept)
+            if self._is_import
+            else Matcher(cassette, writer.redactor, Ignored(plan.ignore))
+        )
         self._explain = Explainer(cassette, self._matcher)
-        self._order = Order(cassette, self._is_kept)
+        self._order = Order(cassette, lambda step: self._is_kept(step) and self._is_ordered(step))
         self._world = World(cassette, self._forks)
         self._outgoing = Outgoing(plan, cassette, local, writer.redactor)
         self._trouble = Trouble(cassette, self._outgoing.keyless)
@@ -80,7 +90,8 @@ class Rerun(Run):
         return self.halt(Stop("edit", f"The value given for {ticket.call.name} cannot be used: {why}."))
 
     def check_input(self, given: Json, recorded: Json) -> None:
-        if not self._matcher.same_value(recorded, given):
+        # No trace holds a command line.
+        if not self.cassette.header.source and not self._matcher.same_value(recorded, given):
             raise self.halt(self._explain.other_result(self.cassette.step(1), recorded, given))
 
     def settle(self, ticket: Ticket, outcome: Outcome) -> Outcome:
@@ -90,14 +101,14 @@ class Rerun(Run):
             raise self.halt(Stop("model", why, ticket.n))
         if ticket.kept and twin and twin.outcome and call.effect == "local" and not self._has_forked:
             outcome = self._check_local(twin, twin.outcome, outcome)
-        outcome = super().settle(ticket, self._editor.edit_outcome(ticket, outcome))
+        outcome = super().settle(ticket, self._edited(ticket, outcome))
         if call.api:
             self._check_tools(ticket, outcome)
         return outcome
 
     def pauses(self, ticket: Ticket, blocks_loop: bool = False) -> Iterator[float]:
         twin, outcome = ticket.twin, ticket.outcome
-        if twin and ticket.kept:
+        if twin and ticket.kept and self._is_ordered(twin):
             try:
                 yield from self._unless_stopped(self._order.pauses(twin, 0 if blocks_loop else STALL_SECONDS))
             except Stalled as stall:
@@ -140,6 +151,8 @@ class Rerun(Run):
         raise self.halt(self._explain.escape(kind, name, _where(scope)))
 
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
+        if self.cassette.header.source and name in outcomes.KEYS and reader != "dotenv":
+            local = local or PLACEHOLDER
         return super().variable(name, reader, self._world.variable(name, reader, local))
 
     def recall(self, key: str) -> Any:
@@ -185,6 +198,7 @@ class Rerun(Run):
         elif ticket.call.effect in ENTERED:
             self._matcher.entered.add(twin.n if twin else 0)
         elif ticket.kept and twin:
+            self._check_entered(twin)
             self._serve(ticket, twin.outcome or Outcome(ended="cancelled"))
         else:
             self._after_fork(ticket, stub)
@@ -268,12 +282,33 @@ class Rerun(Run):
         if ticket.call.effect == "read" and any(edit.part == "reread" for edit in self._editor.of(ticket)):
             ticket.twin = None
 
+    def _edited(self, ticket: Ticket, outcome: Outcome) -> Outcome:
+        twin = ticket.twin
+        if not (self._is_import and twin and ticket.source == "recorded"):
+            return self._editor.edit_outcome(ticket, outcome)
+        if ticket.call.api:  # Edits address the reply as `show` has it, which may not be in the program's format.
+            edited = self._editor.edit_outcome(replace(ticket, call=twin.call), outcome)
+            return outcomes.of_model(twin, edited, ticket.call)
+        outcome = self._editor.edit_outcome(ticket, outcomes.of_tool(twin, outcome) if twin.kind == "tool" else outcome)
+        return outcomes.of_input(self.cassette, outcome) if twin.n == 1 else outcome
+
+    def _check_entered(self, twin: Step) -> None:
+        """An import cannot know that the tool around another agent is a plain function, whose body does not run."""
+        if twin.start.effect == "agent" and not all(map(self._is_kept, self.cassette.descendants(twin))):
+            message = (
+                f"The fork begins inside step {twin.n} ({twin.name}), whose body does not run again. If it only makes "
+                f'calls that replaykit captures, put effects = {{ {twin.name} = "local" }} under [tool.replaykit].'
+            )
+            raise self.halt(Stop("limit", message, twin.n))
+
     def _is_replaced(self, ticket: Ticket) -> bool:
         return any(map(edits.replaces_outcome, self._editor.of(ticket)))
 
     def _check_local(self, twin: Step, recorded: Outcome, outcome: Outcome) -> Outcome:
         if recorded.edited:
             return recorded
+        if self._is_import:
+            return outcome  # A trace holds a result as text. The next request will show a difference.
         sides = [exceptions.describe(side.error) if side.error else side.value for side in (recorded, outcome)]
         if not (recorded.ended or outcome.ended or self._matcher.same_value(*sides)):
             raise self.halt(self._explain.other_result(twin, *sides))
@@ -297,6 +332,8 @@ class Rerun(Run):
 
     def _is_captured_late(self, name: str) -> bool:
         """Whether the recording shows that the tool is defined only after the model has called it."""
+        if self.holds_every_tool or self._is_import:
+            return self.holds_every_tool
         steps = self.cassette.steps
         recorded = any(step.kind == "tool" and step.name == name for step in steps)
         return recorded and not any(step.end and name in step.end.hooked for step in steps)
@@ -323,12 +360,19 @@ class Rerun(Run):
     def _is_kept(self, step: Step) -> bool:
         return self.plan.fork_at is None or step.n < self.plan.fork_at
 
+    def _is_ordered(self, step: Step) -> bool:
+        """A tool of an import may have no times, or never be asked for."""
+        return step.kind == "model" or not self._is_import
+
     def _left_over(self) -> list[Step]:
-        return [step for step in self._matcher.unclaimed if self._is_kept(step)]
+        return [step for step in self._matcher.unclaimed if self._is_kept(step) and not self._may_pass(step)]
+
+    def _may_pass(self, step: Step) -> bool:
+        return self._matcher.is_optional(step) or (self._is_import and step.name in self.plan.allow)
 
     def _owes_kept_step(self, lane: Lane) -> bool:
         step = self._matcher.next_in(lane.name)
-        return step is not None and self._is_kept(step)
+        return step is not None and self._is_kept(step) and not self._may_pass(step)
 
     def _unless_stopped(self, pauses: Iterator[float]) -> Iterator[float]:
         for pause in pauses:

@@ -127,7 +127,7 @@ class Builder:
         if entry.wire:
             return entry.wire[0], [entry.wire[0].body]
         if entry.kind == "input":
-            return Call("input", "input", effect="read"), []
+            return Call("input", "input", effect="read" if entry is self.trace.entries[0] else "local"), []
         if entry.kind != "model":
             return Call(entry.kind, entry.name, effect=entry.effect or "write"), [dumps(entry.request)]
         parts = ['{"messages":[']
@@ -142,6 +142,8 @@ class Builder:
         if entry.wire:
             return entry.wire[1]
         error = exceptions.named(*entry.error) if entry.error else None
+        if entry.incomplete and entry.result is None and not error:
+            return Outcome(lost=entry.incomplete)
         if entry.kind != "model":
             return Outcome(entry.result, error=error)
         if error and entry.result is None:

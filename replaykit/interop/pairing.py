@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from replaykit.cassette.format import dumps
 from replaykit.interop import chat
 from replaykit.interop.trace import Entry
-from replaykit.providers import common
-from replaykit.providers.loose import Object, objects
+from replaykit.providers import Json, common
+from replaykit.providers.loose import Object, obj, objects
 
 Waiting = list[tuple[Object, Entry]]
 """Calls that have no result yet, each with its step. The latest turn's come first."""
 
 _REMEMBERED = 256
+_SHORTEST_TASK = 8
 
 
 def calls_of(entry: Entry) -> list[Object]:
@@ -52,11 +54,15 @@ def completed(entries: list[Entry], call_ids: Mapping[Entry, str]) -> list[Entry
     untraced: Waiting = []
     asked: dict[Entry, list[Entry]] = defaultdict(list)
     traced: dict[Entry, Entry] = {}
-    for entry in entries:
+    began: dict[Entry, int] = {}
+    meanwhile: dict[Entry, range] = {}
+    for place, entry in enumerate(entries):
         if entry.kind == "model":
             for message in _latest_results(entry.messages):
-                answer(waiting, message)
+                if told := answer(waiting, message):
+                    meanwhile[told] = range(began[told] + 1, min(place, began[told] + _REMEMBERED))
             asked[entry] = wait_for(waiting, entry)
+            began |= dict.fromkeys(asked[entry], place)
             untraced[:] = waiting[: len(asked[entry])] + [
                 pair for pair in untraced[:_REMEMBERED] if not pair[1].finished
             ]
@@ -65,6 +71,8 @@ def completed(entries: list[Entry], call_ids: Mapping[Entry, str]) -> list[Entry
             by_arguments = (pair for pair in namesakes if pair[1].request == entry.request)
             untraced.remove(pair := next(by_id, None) or next(by_arguments, namesakes[0]))
             traced[pair[1]] = entry
+    for told, places in meanwhile.items():  # Inner calls were answered first.
+        _adopt(traced.get(told, told), told.request, [entries[place] for place in places], asked, traced)
     for told, entry in traced.items():
         entry.request = told.request if entry.request is None else entry.request
         entry.result = told.result if entry.result is None and not entry.error else entry.result
@@ -75,6 +83,22 @@ def completed(entries: list[Entry], call_ids: Mapping[Entry, str]) -> list[Entry
             if entry.result is None and not entry.error:
                 entry.incomplete = entry.incomplete or "the source does not hold its arguments or its result"
     return [each for entry in entries for each in (entry, *(e for e in asked[entry] if e.finished and e not in traced))]
+
+
+def _adopt(
+    tool: Entry, arguments: Json, meanwhile: list[Entry], asked: dict[Entry, list[Entry]], traced: dict[Entry, Entry]
+) -> None:
+    """Put under a tool the conversation that began with its argument and ran before its result: another agent's."""
+    tasks = [value for value in obj(arguments).values() if isinstance(value, str) and len(value) >= _SHORTEST_TASK]
+    for entry in meanwhile[meanwhile.index(tool) :] if tool in meanwhile else meanwhile:
+        opening = next((chat.text(message) for message in entry.messages if message["role"] == "user"), "")
+        is_its_own = any(
+            message.get("tool_calls") and tool.name in dumps(message["tool_calls"]) for message in entry.messages
+        )
+        if entry.parent is tool.parent and not is_its_own and any(task in opening for task in tasks):
+            tool.effect = "agent"
+            for inner in (entry, *(traced.get(told, told) for told in asked[entry])):
+                inner.parent = tool
 
 
 def _latest_results(messages: list[Object]) -> Iterator[Object]:

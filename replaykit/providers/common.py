@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from .loose import Json, Object, array, as_text, at, integer, parsed, string
-from .neutral import Earlier, Usage
+from .neutral import Earlier, Reply, Usage
 
 _MARKERS = {"image_url": "image", "computer_screenshot": "image", "document": "file"}
 _THINKING = ("thinking", "redacted_thinking")
@@ -53,6 +53,12 @@ def usage_of(usage: Json, inputs: Iterable[str], outputs: Iterable[str]) -> Usag
     if not isinstance(usage, dict) or not usage:
         return None
     return Usage(sum(integer(usage, name) for name in inputs), sum(integer(usage, name) for name in outputs))
+
+
+def counts(reply: Reply, *names: str) -> Object:
+    """A reply's usage, under an API's names for the input, the output and, if it has one, the total."""
+    usage = reply.usage or Usage(0, 0)
+    return dict(zip(names, (usage.input, usage.output, usage.input + usage.output), strict=False))
 
 
 def error_in(response: Json) -> Json:

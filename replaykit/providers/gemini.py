@@ -113,6 +113,13 @@ class Gemini(Api):
             ],
         }
 
+    def response(self, reply: Reply, model: str) -> Json:
+        calls = [{"functionCall": {"name": call.name, "args": obj(call.arguments)}} for call in reply.tool_calls]
+        parts = [{"text": reply.text}] * bool(reply.text or not calls)
+        candidate = {"index": 0, "content": {"role": "model", "parts": [*parts, *calls]}, "finishReason": "STOP"}
+        usage = common.counts(reply, "promptTokenCount", "candidatesTokenCount", "totalTokenCount")
+        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model, "responseId": reply.id}
+
     def is_streamed(self, url: str, request: Json) -> bool:
         asks = re.search(r"(^|&)(\$|%24)?alt=sse\b", urls.split(url)[2])
         return bool(asks) and urls.path(url).endswith(":streamGenerateContent")

@@ -132,6 +132,10 @@ class Api(ABC):
     def with_text(self, response: Json, text: str) -> Json:
         """A finished response that says `text` and calls no tool, even if `response` is an error."""
 
+    @abstractmethod
+    def response(self, reply: Reply, model: str) -> Json:
+        """A finished response that says what `reply` does. Its thinking is left out, for want of a signature."""
+
     def is_streamed(self, url: str, request: Json) -> bool:
         """Whether the request asks for server-sent events."""
         return at(request, "stream") is True

@@ -3,7 +3,7 @@
 import re
 
 from . import common, sse
-from .loose import Json, Object, array, at, integer, obj, objects, present, string, without
+from .loose import Json, Object, array, as_text, at, integer, obj, objects, present, string, without
 from .neutral import Api, Message, Reply, ToolCall
 
 _MESSAGES = common.key("messages", r"\[")
@@ -80,6 +80,18 @@ class OpenAIChat(Api):
                 for index in range(count or 1)
             ],
         }
+
+    def response(self, reply: Reply, model: str) -> Json:
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": as_text(call.arguments)}}
+            for call in reply.tool_calls
+        ]
+        message = {"role": "assistant", "content": reply.text} | (
+            {"content": reply.text or None, "tool_calls": calls} if calls else {}
+        )
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+        usage = common.counts(reply, "prompt_tokens", "completion_tokens", "total_tokens")
+        return self.with_text({}, "") | {"id": reply.id, "model": model, "choices": [choice], "usage": usage}
 
     def stream(self, response: Json) -> list[str]:
         chunks: list[Object] = []

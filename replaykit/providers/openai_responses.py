@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from . import common, sse
-from .loose import Json, Object, array, at, integer, obj, objects, present, string, without
+from .loose import Json, Object, array, as_text, at, integer, obj, objects, present, string, without
 from .neutral import Api, Earlier, Message, Reply, ToolCall
 
 _MODEL = common.key("model", '"')
@@ -160,6 +160,20 @@ class OpenAIResponses(Api):
             "incomplete_details": None,
             "output": [message],
         }
+
+    def response(self, reply: Reply, model: str) -> Json:
+        response = self.with_text(reply.id, reply.text)
+        output = response["output"] if reply.text or not reply.tool_calls else []
+        for call in reply.tool_calls:
+            item = {
+                "type": "function_call",
+                "id": common.made_up_id("fc_", reply.id, call.id or ""),
+                "status": "completed",
+            }
+            output.append(item | {"call_id": call.id, "name": call.name, "arguments": as_text(call.arguments)})
+        usage = common.counts(reply, "input_tokens", "output_tokens", "total_tokens")
+        usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+        return response | {"id": reply.id, "model": model, "output": output, "usage": usage}
 
     def stream(self, response: Json) -> list[str]:
         events = enumerate(_events(response))

@@ -1,0 +1,109 @@
+"""A single agent's conversation, read from its cassette so that it can be continued without the agent's code."""
+
+import shlex
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from replaykit.cassette.model import Cassette, Step
+from replaykit.engine.imports.matching import gist
+from replaykit.errors import ReplaykitError
+from replaykit.interop import bodies, chat
+from replaykit.providers import Json, Message
+from replaykit.providers.loose import Object, array, at, obj, present
+from replaykit.runner.programs import Program
+
+PROGRAM = Program("module", "replaykit.interop.continuing", [])
+NOTE = (
+    "This is a transcript continuation: the agent's code did not run. The model went on from the recorded "
+    "messages, tools gave only their recorded results, and the user's later turns were repeated as recorded."
+)
+
+_JUDGES = ("expect", "check", "grounded", "claims")
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+@dataclass
+class Turn:
+    step: Step
+    results: list[Message] = field(default_factory=list)
+    """What the model was shown of the tools that it called."""
+    added: list[Message] = field(default_factory=list)
+    """What the user, or the program, said before the next turn."""
+
+
+class Transcript:
+    """Raises ReplaykitError unless each request is the one before, its reply, and what answered that."""
+
+    def __init__(self, cassette: Cassette) -> None:
+        self._cassette = cassette
+        self.turns = [Turn(step) for step in cassette.steps if step.kind == "model" and step.parent is None]
+        if not self.turns:
+            raise self._refusal("it has no model call")
+        if len(agents := dict.fromkeys(turn.step.agent for turn in self.turns)) > 1:
+            raise self._refusal(f"it has several agents ({', '.join(agents)}), and only code says who speaks when")
+        if broken := next((turn.step for turn in self.turns if turn.step.incomplete), None):
+            raise self._refusal(f"step {broken.n} is incomplete ({broken.incomplete})")
+        for turn, following in pairwise(self.turns):
+            before, after = [*turn.step.messages, reply_of(turn.step)], following.step.messages
+            if list(map(gist, before)) != list(map(gist, after[: len(before)])):
+                raise self._refusal(
+                    f"step {following.step.n} does not go on from step {turn.step.n}'s messages and reply"
+                )
+            for message in after[len(before) :]:
+                (turn.results if message.role == "tool" else turn.added).append(message)
+
+    def opening(self) -> list[Object]:
+        first = self.turns[0].step
+        is_chat = first.start.api == "openai-chat"
+        return array(at(first.request, "messages")) if is_chat else list(map(chat.spelled, first.messages))
+
+    def settings(self) -> Object:
+        first = self.turns[0].step
+        kept = {name: at(first.request, name) for name in ("temperature", "top_p", "seed")}
+        return present({"model": first.name, "tools": self._tools() or None, **kept})
+
+    def _tools(self) -> list[Object]:
+        """As they were defined. One that the source does not define takes the arguments that it was called with."""
+        defined: dict[str, Object] = {}
+        guessed: dict[str, Object] = {}
+        for turn in self.turns:
+            defined |= {tool["function"]["name"]: tool for tool in bodies.tools(turn.step.request)}
+            for call in turn.step.tool_calls:
+                properties = guessed.setdefault(call.name, {})
+                properties |= {name: _schema(value) for name, value in obj(call.arguments).items()}
+        schemas = ({"name": name, "parameters": {"type": "object", "properties": p}} for name, p in guessed.items())
+        return [
+            *defined.values(),
+            *(tool for tool in chat.tools(list(schemas)) if tool["function"]["name"] not in defined),
+        ]
+
+    def _refusal(self, why: str) -> ReplaykitError:
+        return ReplaykitError(
+            f"{self._cassette.path} cannot be continued from its transcript: {why}.\n{_advice(self._cassette)}"
+        )
+
+
+def program(cassette: Cassette, options: dict[str, Json]) -> Program:
+    """What stands in for the agent's code. Raises ReplaykitError if nothing can."""
+    Transcript(cassette)
+    missing = ["--model-url URL"] * (not options.get("model_url"))
+    missing += ["--expect REGEX or --check FILE.py:FUNCTION"] * (not any(map(options.get, _JUDGES)))
+    if missing:
+        raise ReplaykitError(
+            f"{cassette.path} was imported, and names no program. {_advice(cassette)}\n"
+            f"Or continue its transcript without the code, with whatif or blame and {', and '.join(missing)}."
+        )
+    return PROGRAM
+
+
+def reply_of(step: Step) -> Message:
+    return Message("assistant", step.text or "", step.tool_calls)
+
+
+def _advice(cassette: Cassette) -> str:
+    return f"Give the agent's code after --, as in: replaykit replay {shlex.quote(cassette.path)} -- python agent.py"
+
+
+def _schema(value: Json) -> Object:
+    kind = _TYPES.get(type(value))
+    return present({"type": kind, "items": _schema(next(iter(value), None)) if kind == "array" else None})
