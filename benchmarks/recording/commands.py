@@ -17,7 +17,8 @@ Chat(SHAPES["growing history"], {steps}, seed=0).run()
 
 _COMMANDS = {
     "python -c pass": ["-c", "pass"],
-    "import httpx": ["-c", "import httpx"],
+    # Without the command line that it loads where click and rich are installed, which would flatter us.
+    "import httpx": ["-c", "import sys; sys.modules['httpx._main'] = None; import httpx"],
     "import replaykit": ["-c", "import replaykit"],
     "from replaykit import entrypoint, record, tool": ["-c", "from replaykit import entrypoint, record, tool"],
     "replaykit --help": ["-m", "replaykit", "--help"],

@@ -20,7 +20,7 @@ from replaykit.capture.tools import outcome_of
 from replaykit.capture.waiting import _running_loop, await_turn, is_cancellation, wait
 from replaykit.cassette import classes, exceptions
 from replaykit.cassette.format import MAX_BODY, to_bytes
-from replaykit.cassette.interaction import Headers, Outcome
+from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.writer import TOO_LARGE
 from replaykit.engine import scope as scopes
 from replaykit.engine.patience import Patience
@@ -144,7 +144,7 @@ class Exchange:
         """The real response is over: read to its end, cut by `error`, or closed `early` by the program."""
         if not self._closed:
             self._closed = True
-            self._ticket.run.close(self._ticket, self._settled(error, early))
+            self._file(self._settled(error, early))
 
     def answer(self) -> tuple[int, Headers]:
         """The status and headers to give the program. Raises what the call raised, if it got none."""
@@ -230,7 +230,14 @@ class Exchange:
     def _close(self, outcome: Outcome) -> None:
         if not self._closed:
             self._closed = True
-            self._ticket.run.close(self._ticket, outcome)
+            self._file(outcome)
+
+    def _file(self, outcome: Outcome) -> None:
+        ticket, call = self._ticket, self._ticket.call
+        ticket.run.close(ticket, outcome)
+        # The response points here, and lives until the collector next runs, or as long as the program likes.
+        ticket.asked = ticket.call = Call(call.kind, call.name, "", call.effect, call.method, call.url, api=call.api)
+        ticket.so_far = None
 
     def _raise_error(self) -> None:
         if error := self._served.error:
