@@ -6,7 +6,7 @@ UV := $(BIN)/uv pip install --quiet --compile-bytecode
 # The tests start hundreds of interpreters, which should not each compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live lint bench-blame bench-load clean
+.PHONY: demo test test-live lint bench bench-blame bench-diagnose bench-load clean
 
 demo: .venv/.core
 	@PATH="$(CURDIR)/$(BIN):$$PATH" replaykit demo
@@ -23,6 +23,14 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.recording
+	$(BIN)/python -m benchmarks.probes
+	$(BIN)/python -m benchmarks.importing
+
+bench-diagnose: .venv/.test
+	$(BIN)/python -m benchmarks.diagnose $(if $(DATA),--data $(DATA))
 
 bench-blame: .venv/.core
 	$(BIN)/python -m benchmarks.blame --seeds test --count 320
@@ -43,6 +51,10 @@ $(BIN)/uv:
 
 .venv/.test: pyproject.toml | $(BIN)/uv
 	$(UV) --python $(BIN)/python -e ".[test,lint]"
+	@touch $@
+
+.venv/.bench: pyproject.toml | $(BIN)/uv
+	$(UV) --python $(BIN)/python -e ".[bench]"
 	@touch $@
 
 # CrewAI needs older SDKs than the rest. Its tests are skipped until this is made.

@@ -10,10 +10,13 @@ from replaykit.errors import CassetteError, Divergence, ReplaykitError, UnsafeRe
 
 if TYPE_CHECKING:
     from replaykit.analysis.blame import Blame
+    from replaykit.analysis.diagnosis import Diagnosis, Finding
+    from replaykit.analysis.grounding import Grounding
     from replaykit.analysis.replay import Replay
     from replaykit.analysis.stress import Stress
+    from replaykit.analysis.triage import Triage
     from replaykit.analysis.whatif import WhatIf
-    from replaykit.api import blame, replay, stress, whatif
+    from replaykit.api import blame, diagnose, ground, replay, stress, triage, whatif
     from replaykit.capture.agents import agent, outcome
     from replaykit.capture.tools import tool
     from replaykit.cassette.model import Cassette, Step
@@ -27,16 +30,22 @@ __all__ = [
     "Blame",
     "Cassette",
     "CassetteError",
+    "Diagnosis",
     "Divergence",
+    "Finding",
+    "Grounding",
     "Replay",
     "ReplaykitError",
     "Step",
     "Stress",
+    "Triage",
     "UnsafeReplay",
     "WhatIf",
     "agent",
     "blame",
+    "diagnose",
     "entrypoint",
+    "ground",
     "load",
     "outcome",
     "record",
@@ -44,15 +53,19 @@ __all__ = [
     "stress",
     "tag",
     "tool",
+    "triage",
     "whatif",
 ]
 
 _HOMES = {
     "analysis.blame": ["Blame"],
+    "analysis.diagnosis": ["Diagnosis", "Finding"],
+    "analysis.grounding": ["Grounding"],
     "analysis.replay": ["Replay"],
     "analysis.stress": ["Stress"],
+    "analysis.triage": ["Triage"],
     "analysis.whatif": ["WhatIf"],
-    "api": ["blame", "replay", "stress", "whatif"],
+    "api": ["blame", "diagnose", "ground", "replay", "stress", "triage", "whatif"],
     "capture.agents": ["agent", "outcome"],
     "capture.tools": ["tool"],
     "cassette.model": ["Cassette", "Step"],

@@ -1,19 +1,25 @@
-"""The functions that run a recorded program again. `docs/reference.md` describes their options."""
+"""The functions that ask about a run. `docs/reference.md` describes their options."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from replaykit import questions
+from replaykit.analysis import diagnosis, grounding
+from replaykit.analysis import triage as triaging
 from replaykit.analysis.blame import Blame
 from replaykit.analysis.checks import Check
+from replaykit.analysis.diagnosis import Diagnosis, Rule
+from replaykit.analysis.grounding import Claims, Grounding
 from replaykit.analysis.replay import Replay
 from replaykit.analysis.stress import Stress
+from replaykit.analysis.triage import Triage
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette import values
 from replaykit.cassette.model import Cassette
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit
+from replaykit.interop import open_run
 from replaykit.session import Session
 
 Source = str | Path | Cassette
@@ -26,7 +32,7 @@ class Probing(TypedDict, total=False):
     expect: str | None
     check: str | Check | None
     grounded: float | None
-    claims: str | Path | Sequence[str] | None
+    claims: Claims | None
     stubs: Mapping[str, Any] | None
     allow: Sequence[str]
     ignore: Sequence[str]
@@ -99,8 +105,7 @@ def blame(
     """Probe a failed run for the step at which it was lost, and the agent responsible."""
     limits = {"budget": budget, "max_calls": max_calls, "max_tokens": max_tokens}
     session = _session(cassette, probing, stronger_model=stronger_model, confidence=confidence, **limits)
-    passing = [like] if isinstance(like, Source) else like
-    return questions.blame(session, roles or {}, passing, _edits(candidates), save_to)
+    return questions.blame(session, roles or {}, _each(like), _edits(candidates), save_to)
 
 
 def stress(
@@ -113,6 +118,42 @@ def stress(
 ) -> Stress:
     """Inject `faults`, by default every kind, into a run that passed. With none, measure its consistency."""
     return questions.stress(_session(cassette, probing, samples=samples, budget=budget), faults)
+
+
+def diagnose(
+    cassette: Source,
+    *,
+    roles: Mapping[str, str] | None = None,
+    rules: Sequence[str | Rule] = (),
+    model_url: str | None = None,
+    model: str | None = None,
+    context: int | None = None,
+) -> Diagnosis:
+    """Name what went wrong in a run, from its trace alone. With `model_url` and `model`, ask a judge too."""
+    from replaykit.analysis.diagnosis.judge import ModelJudge
+
+    judge = ModelJudge(model_url, model, context) if model_url or model else None
+    return diagnosis.diagnose(_opened(cassette), roles=roles, rules=rules, judge=judge)
+
+
+def ground(cassette: Source, claims: Claims | None = None, *, threshold: float = grounding.THRESHOLD) -> Grounding:
+    """Check `claims` (strings, or a file's path), else the answer's own, against the answer and the tools' results."""
+    return grounding.ground(_opened(cassette), claims, threshold)
+
+
+def triage(
+    store: str | Path, *, match: Sequence[Source] = (), by: str | None = None, rules: Sequence[str | Rule] = ()
+) -> Triage:
+    """Group the runs in a folder by how they failed, and say to which group each of `match` belongs."""
+    return triaging.triage(store, match=_each(match), by=by, rules=rules)
+
+
+def _opened(source: Source) -> Cassette:
+    return source if isinstance(source, Cassette) else open_run(source)
+
+
+def _each(sources: Source | Sequence[Source]) -> list[Cassette]:
+    return [_opened(source) for source in ([sources] if isinstance(sources, Source) else sources)]
 
 
 def _session(cassette: Source, probing: Probing, **own: Any) -> Session:

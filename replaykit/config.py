@@ -12,9 +12,9 @@ _NUMBER = (int, float)
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("expect", "check", "model", "model-url", "stronger-model"), str),
     **dict.fromkeys(("samples", "jobs", "max-steps", "budget", "max-calls", "max-tokens"), int),
-    **dict.fromkeys(("ignore", "tools", "redact"), list),
+    **dict.fromkeys(("ignore", "tools", "redact", "rules"), list),
     **dict.fromkeys(("stubs", "effects", "roles"), dict),
-    **dict.fromkeys(("timeout", "confidence"), _NUMBER),
+    **dict.fromkeys(("timeout", "confidence", "grounded"), _NUMBER),
 }
 _NAMES = {str: "a string", int: "a whole number", list: "a list of strings", dict: "a table", _NUMBER: "a number"}
 
@@ -60,4 +60,6 @@ def _read(file: Path, _modified: int) -> dict[str, Any]:
             raise ReplaykitError(f'{where}: the effect of {name} must be "read", "write" or "local".')
     if "check" in table:
         table["check"] = str(file.parent / table["check"])
+    if "rules" in table:
+        table["rules"] = [str(file.parent / rule) for rule in table["rules"]]
     return {key.replace("-", "_"): value for key, value in table.items()}

@@ -170,6 +170,14 @@ def test_the_same_run_has_another_answer_under_other_roles(project):
     assert dutiful["path"] == [3, 5, 6]
 
 
+def test_a_frequent_slip_is_found_behind_a_lucky_worker(project):
+    team(project, {}, {"add": 1})
+    project.record(to="passed.jsonl")
+    project.write("rates.json", json.dumps({"add": 0.15, "audit": 0.5}))
+
+    assert answer(blame(project, "--like", "passed.jsonl", "--jobs", "1"))[:4] == ("found", 3, 3, "clerk")
+
+
 def test_a_verifier_that_could_not_have_caught_it_is_not_blamed(project):
     team(project, {}, {"add": 1})
 
@@ -182,7 +190,10 @@ def test_a_verifier_that_misses_every_time_is_blamed_if_checking_would_have_caug
     found = blame(project, "--role", "auditor=verifier")
 
     assert answer(found)[:3] == ("found", 3, 5)
-    assert found["rescue"]["flags"] == ["--self-check", "5"]
+    flag, hinted = found["rescue"]["flags"]
+    assert (flag, hinted[:2]) == ("--self-check", "5=")
+    assert "verification" in found["mode"]
+    assert project.json("whatif", "run.jsonl", flag, hinted, "--samples", "1")["verdict"] == "yes"
 
 
 def test_the_earliest_repair_counts(project):

@@ -40,11 +40,16 @@ def main() -> None:
     except RecursionError:
         fail("A value is nested too deeply to work with. See it as it is stored, with grep or less.", 2)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        pass
     except SystemExit as ending:
         if ending.code == 130:
             terminal.say("Interrupted.")
         raise
+    finally:
+        try:
+            sys.stdout.flush()  # Or a reader that has left is met at exit, where Python prints the error.
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 __all__ = ["main"]

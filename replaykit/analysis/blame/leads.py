@@ -6,6 +6,7 @@ is the same is only less likely, never ruled out.
 """
 
 import re
+from collections import Counter
 
 from replaykit.analysis.blame.repairs import Repair, copying
 from replaykit.analysis.comparison import output_of, twins
@@ -26,7 +27,9 @@ class Leads:
         self._cassette, self._provenance, self._steps = cassette, provenance, steps
         self._flagged = {n for f in diagnosis.findings if f.severity != "low" for n in (f.step, *f.repeats)}
         self._repairs: dict[int, Repair] = {}
-        self._cleared: dict[int, float] = {}
+        self._unused: set[int] = set()
+        self._agreed: Counter[int] = Counter()
+        self._parted: Counter[int] = Counter()
         self._dismissed: set[int] = set()
 
     def add(self, passing: Cassette, source: str, start: int = 0, models_only: bool = False) -> None:
@@ -40,17 +43,18 @@ class Leads:
             if step.n < start or twin is None or (models_only and step.kind != "model"):
                 continue
             if output_of(twin) == output_of(step):
-                self._cleared.setdefault(step.n, _ALIKE)
+                self._agreed[step.n] += 1
             elif self._changed_nothing(step, found):
-                self._cleared[step.n] = _UNUSED
+                self._unused.add(step.n)
             elif _gist(twin) != _gist(step):
                 # A step that was given something else is expected to say something else.
                 is_first = not any(self._provenance.reached(n, step.n) for n in parted)
                 parted.append(step.n)
                 if is_first and (repair := copying(step, twin, source)):
                     self._repairs.setdefault(step.n, repair)
+                    self._parted[step.n] += 1
             elif _gist(step):
-                self._cleared.setdefault(step.n, _ALIKE)
+                self._agreed[step.n] += 1
 
     @property
     def repairs(self) -> list[Repair]:
@@ -59,11 +63,16 @@ class Leads:
     def dismiss(self, repair: Repair) -> None:
         self._dismissed.add(repair.step.n)
 
+    def odds(self, repair: Repair) -> float:
+        """That a lead is the fault. Runs that passed with the recorded gist make it likelier to be chance."""
+        return min(1, 2 * self._parted[repair.step.n] / (1 + self._agreed[repair.step.n]))
+
     def weight(self, n: int) -> float:
         """How likely the run was lost here, against 1 for a step of which nothing is known."""
         if n in self._repairs and n not in self._dismissed:
             return _SUSPECT
-        return self._cleared.get(n, 1) * (_FLAGGED if n in self._flagged else 1)
+        known = _UNUSED if n in self._unused else _ALIKE if self._agreed[n] else 1
+        return known * (_FLAGGED if n in self._flagged else 1)
 
     def _changed_nothing(self, step: Step, found: dict[Step, Step]) -> bool:
         """Whether the other run, with another reply here, went on to ask for just the same things."""

@@ -14,7 +14,7 @@ from replaykit.analysis.blame.posterior import Move, Site
 
 _EXPLANATIONS = 500
 _PASSES_NEEDED = 2
-_ROUGHLY = 0.8
+_ROUGH_PROBES = 14
 _NOTHING_SAVES_IT = 0.97
 _WASTED = 12
 """So many inconclusive probes, being most of those run, show that more would not help."""
@@ -72,7 +72,12 @@ class Resampler:
 
     def find_last_chance(self) -> int | None:
         """The last step from which a draw can pass, roughly."""
-        return self._find(_last_fall, _ROUGHLY).step
+        while not self.has_passed:
+            if (belief := self._belief(_last_fall)).step is None and belief.confidence >= _NOTHING_SAVES_IT:
+                return None
+            self._probe_for(_last_fall)
+        self._refine(_last_fall, 0.8, _ROUGH_PROBES)
+        return self._belief(_last_fall).step or self._find(_last_fall, 0).step
 
     def find_decisive(self, confidence: float) -> Belief:
         # Stopping the moment that it is sure enough would be wrong as often as is allowed, and the priors are rough.
@@ -85,10 +90,14 @@ class Resampler:
         belief = self._find(lambda moves: n if any(m.is_fall and m.n == n for m in moves) else None, confidence)
         return belief.confidence if belief.step else None
 
-    def refine_origin(self, confidence: float, probes: int) -> None:
+    def refine_origin(self) -> None:
+        with contextlib.suppress(OutOfBudget):
+            self._refine(self._duty.origin, 0.65, _ROUGH_PROBES)
+
+    def _refine(self, question: Question, confidence: float, probes: int) -> None:
         limit = len(self._evidence.observations) + probes
-        while self.origin.confidence < confidence and len(self._evidence.observations) < limit:
-            self._probe_for(self._duty.origin)
+        while self._belief(question).confidence < confidence and len(self._evidence.observations) < limit:
+            self._probe_for(question)
 
     def _from_the_start(self, probes: int, is_enough: Callable[[], bool]) -> None:
         for first in self._steps[:1]:

@@ -18,14 +18,13 @@ from replaykit.analysis.statistics import Arm
 _SCOUTS = 4
 _PASSING_RUNS, _DRAWS_FOR_THEM = 3, 8
 _LEADS_TRIED, _RUNS_TRIED = 3, 2
-_ORIGIN_PROBES = 16
 _WEAK_RESCUE = 0.3
 _RARE_RESCUE = 0.2
 """Before a tool is blamed, enough probes must fail to show that no later step saves it this often."""
 _LUCKY = 0.65
 """A step that saves the run no more often than this may only be lucky, with the fault before it."""
-# The odds beforehand that a repair helps: where a passing run parts from this one, and behind a known fault.
-_LEAD, _BEHIND = 1.0, 0.1
+_BEHIND = 0.1
+"""The odds beforehand that a repair helps, behind a fault that is already known."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,7 @@ class Search:
         if any(seen.passed and seen.left_at is None for seen in self._evidence.of()):
             raise CannotGoOn("A run passed that repeated every recorded reply, so something unrecorded decides it.")
         if self._duty.verifies(self._cassette.step(last)):
-            with contextlib.suppress(OutOfBudget):
-                draws.refine_origin(0.65, _ORIGIN_PROBES)
+            draws.refine_origin()
         elif finding := self._by_lead(last):
             return finding
         decisive, origin = draws.find_decisive(self._confidence), draws.origin
@@ -105,7 +103,8 @@ class Search:
             return None
         finding = Finding(origin.step, n, decisive.confidence, rescues.by_draw(self._evidence, n))
         if origin.step == n:
-            return self._behind_luck(finding)
+            is_worker = not self._duty.verifies(self._cassette.step(n))
+            return (self._by_lead(n) if is_worker else None) or self._behind_luck(finding)
         return finding if origin.confidence > 0.5 else replace(finding, origin=None)
 
     def _by_lead(self, last: int) -> Finding | None:
@@ -116,7 +115,7 @@ class Search:
         self._draws.gather(_PASSING_RUNS, _DRAWS_FOR_THEM)
         upstream = [r for r in self._leads.repairs if self._duty.provenance.reached(r.step.n, last)]
         for repair in [repair for repair in upstream if repair.step.kind == "model"][:_LEADS_TRIED]:
-            proof = self._trials.weigh([repair], _LEAD)
+            proof = self._trials.weigh([repair], self._leads.odds(repair))
             if proof.confidence >= self._confidence:
                 return self._found(proof)
             if proof.confidence > 0.5:
@@ -141,6 +140,8 @@ class Search:
 
     def _by_repair(self) -> Finding | None:
         repairs, finding = self._repairs, self._earliest(self._leads.repairs, trials=self._sensitive)
+        for repair in () if finding or self._draws.has_passed else self._leads.repairs:
+            self._leads.dismiss(repair)
         alone = sorted([*repairs.candidates, *repairs.from_schemas()], key=lambda repair: repair.step.n)
         families = [*repairs.from_passing_runs(), repairs.informed(), repairs.rereads()]
         # Any late step can be handed the right ending, so each family is tried before the best answer so far.

@@ -82,7 +82,9 @@ class Trials:
         while True:
             proof = Proof(list(repairs), self._arm(start, edits), self.evidence.arm(start), prior)
             edited, control = proof.edited, proof.control
-            is_hopeless = edited.finished >= 3 and proof.confidence < _HOPELESS * min(1, 4 * prior)
+            # The longer that it stays unlikely, the less a lead that is still to show could amount to.
+            least = _HOPELESS * min(1, 4 * prior) + 0.01 * max(0, edited.finished - 8)
+            is_hopeless = edited.finished >= 3 and proof.confidence < least
             if proof.confidence >= self.confidence or is_hopeless:
                 return proof
             if edited.total >= _MOST_PROBES_IN_A_PROOF or _is_blocked(edited) or _is_blocked(control):
