@@ -85,6 +85,8 @@ class Asker:
 
     def offer(self, cassette: Cassette) -> dict[str, Any]:
         """What probing this run would do, or why it cannot be done."""
+        if cassette.header.source and not self.setting.program:
+            return {"refusal": "It is an imported trace, with no program to run again. Record the agent to probe it."}
         try:
             session = self.session(cassette)
         except ReplaykitError as error:

@@ -98,7 +98,7 @@ class Library:
             "outcome": judged[1] if judged else cassette.outcome,
             "length": len(cassette.steps),
             "tags": cassette.tags,
-            "ending": one_line((finish and finish.error) or cassette.output[-400:], 200),
+            "ending": one_line((finish and finish.error) or cassette.output.strip().rpartition("\n\n")[2], 200),
             "edits": header.parent.edits if header.parent else [],
             "fork_at": header.parent and header.parent.fork_at,
         }

@@ -1,7 +1,6 @@
-"""A run as the page shows it: its outline, who handed work to whom, and how a fork differs from it."""
+"""A run as the page shows it: its outline, its findings, and how a fork differs from it."""
 
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from replaykit.analysis import comparison
@@ -15,7 +14,6 @@ from replaykit.viewer import steps
 _CHANGES_SHOWN = 4
 _LONGEST_SIDE = 4000
 _EXCERPT = 450
-_MOST_TRACED = 20 << 20
 
 
 def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
@@ -27,7 +25,7 @@ def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
         "error": (finish and (finish.error or (finish.stop and finish.stop.message))) or status or None,
         "warnings": [
             *(f"Incomplete: {gap}." for gap in cassette.gaps),
-            *(f"Not captured: {entry.kind} {entry.name}: {entry.reason}." for entry in cassette.uncaptured),
+            *(f"Not captured: {entry.name} ({entry.kind}): {entry.reason}." for entry in cassette.uncaptured),
         ],
         "agents": [
             {"name": name, "role": roles.of(step).name, "guessed": roles.of(step).guessed}
@@ -35,23 +33,6 @@ def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
         ],
         "steps": [steps.row(step) for step in cassette.steps],
     }
-
-
-def handoffs(cassette: Cassette) -> list[tuple[int, int]]:
-    """Pairs of steps: one agent's output, and the step of another agent that first saw it."""
-    agents = _first_steps(cassette)
-    if len(agents) < 2:
-        return []
-    news = _news(cassette)
-    found: list[tuple[int, int]] = []
-    for before, step in itertools.pairwise(cassette.steps):
-        sources = [cassette.step(n) for n in news(step.n) if n < step.n]
-        latest = {source.agent: source.n for source in sources if source.agent != step.agent and source.kind != "input"}
-        # Where the text shows nothing, an agent that takes over another's thread was still handed the run.
-        if not latest and before.agent != step.agent and before.start.lane == step.start.lane:
-            latest = {} if before.kind == "input" else {before.agent: before.n}
-        found += ((n, step.n) for n in latest.values())
-    return found
 
 
 def diagnosis(cassette: Cassette, roles: Mapping[str, str]) -> dict[str, Any]:
@@ -69,16 +50,6 @@ def diff(left: Cassette, right: Cassette) -> dict[str, Any]:
             for pair in comparison.diff(left, right).pairs
         ],
     }
-
-
-def _news(cassette: Cassette) -> Callable[[int], list[int]]:
-    """Whose output each step was the first to see. Tracing that reads every request whole, so it has a limit."""
-    parts = (part for step in cassette.steps for part in step.start.request)
-    if sum(len(part) if isinstance(part, str) else part[2] - part[1] for part in parts) > _MOST_TRACED:
-        return lambda n: []
-    from replaykit.analysis.provenance import Provenance
-
-    return Provenance(cassette).news
 
 
 def _first_steps(cassette: Cassette) -> dict[str, Step]:

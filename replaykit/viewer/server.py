@@ -1,15 +1,18 @@
 """Serve the page on loopback, to whoever holds this launch's token and to no other site."""
 
+import asyncio
 import json
+import logging
 import secrets
 import socket
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
@@ -45,9 +48,11 @@ class Viewer:
         token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/?token={token}"
         app = _application(Site(library, asker, asker.setting.roles), asker, token)
-        # No access log: it would hold the token.
-        settings: dict[str, Any] = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 1}
-        self._server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", loop="asyncio", **settings))
+        # Its log would hold the token, and a traceback for each request that Ctrl-C cuts short.
+        quiet: dict[str, Any] = {"log_config": None, "log_level": "critical", "access_log": False}
+        self._server = uvicorn.Server(
+            uvicorn.Config(app, lifespan="off", ws="none", timeout_graceful_shutdown=1, **quiet)
+        )
 
     def serve(self) -> None:
         with self._socket:
@@ -66,7 +71,7 @@ def _application(site: Site, asker: Asker, token: str) -> Starlette:
         )
 
     async def read(request: Request) -> Response:
-        return await run_in_threadpool(_answer, lambda: site.get(request.path_params["path"]))
+        return await _in_a_thread(lambda: site.get(request.path_params["path"]))
 
     async def act(request: Request) -> Response:
         run, flags = request.path_params["run"], parse((await request.body()).decode(errors="replace"))
@@ -77,7 +82,7 @@ def _application(site: Site, asker: Asker, token: str) -> Starlette:
             "stop": asker.stop,
         }
         if action := actions.get(request.path_params["action"]):
-            return await run_in_threadpool(_answer, action)
+            return await _in_a_thread(action)
         return PlainTextResponse("There is no such action.", 404, _HEADERS)
 
     routes = [
@@ -88,6 +93,14 @@ def _application(site: Site, asker: Asker, token: str) -> Starlette:
     return Starlette(routes=routes, middleware=[Middleware(_Guard, token)])
 
 
+async def _in_a_thread(work: Callable[[], object]) -> Response:
+    """Not a pool's thread, which Ctrl-C would have to wait for while it reads a long run."""
+    answer: Future[Response] = Future()
+    answer.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: answer.set_result(_answer(work)), daemon=True).start()
+    return await asyncio.wrap_future(answer)
+
+
 def _answer(work: Callable[[], object]) -> Response:
     try:
         status, body = 200, work()
@@ -95,6 +108,9 @@ def _answer(work: Callable[[], object]) -> Response:
         status, body = 404 if isinstance(error, NotFound) else 400, {"error": str(error)}
     except RecursionError:
         status, body = 400, {"error": "A value is nested too deeply to show. See it as it is stored, with less."}
+    except Exception as error:
+        logging.getLogger("replaykit").exception("The viewer could not answer")
+        status, body = 500, {"error": f"The viewer met {error!r}. The terminal has the traceback."}
     # As ASCII, since recorded text may hold half a surrogate pair, which UTF-8 cannot carry.
     return Response(json.dumps(body, separators=(",", ":")), status, _HEADERS, "application/json")
 

@@ -9,6 +9,7 @@ from replaykit.analysis.roles import Roles
 from replaykit.viewer import runs, steps
 from replaykit.viewer.answers import Question
 from replaykit.viewer.asking import Asker
+from replaykit.viewer.handoffs import handoffs
 from replaykit.viewer.library import Entry, Library, NotFound
 
 
@@ -34,7 +35,7 @@ class Site:
             case ["runs", int(id), "texts"]:
                 return [steps.searchable(step) for step in library.open(id).steps]
             case ["runs", int(id), "handoffs"]:
-                return runs.handoffs(library.open(id))
+                return handoffs(library.open(id))
             case ["runs", int(id), "diagnosis"]:
                 return runs.diagnosis(library.open(id), self._roles)
             case ["runs", int(id), "grounding"]:

@@ -29,7 +29,7 @@ def row(step: Step) -> dict[str, Any]:
         "tokens": step.usage and [step.usage.input, step.usage.output],
         "edited": bool(end and end.edited),
         "source": end and end.source,
-        "preview": one_line(said(step), _PREVIEW),
+        "preview": one_line(_given(step) or said(step), _PREVIEW),
     }
 
 
@@ -70,6 +70,14 @@ def searchable(step: Step) -> str:
     else:
         asked = "" if step.request is None else _plain(step.request)
     return "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
+
+
+def _given(step: Step) -> str:
+    """An input's words, without the JSON around them."""
+    if step.kind != "input":
+        return ""
+    leaves = itertools.islice(_leaves(step.result, (), into_text=False), _MOST_FIELDS)
+    return " ".join(_plain(leaf) for _, leaf in leaves if leaf)
 
 
 def _previous_call(cassette: Cassette, step: Step) -> Step | None:

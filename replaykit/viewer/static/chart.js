@@ -5,8 +5,8 @@ import { percent } from "./format.js";
 import { address } from "./navigation.js";
 import { state } from "./state.js";
 
-const [WIDTH, HEIGHT] = [340, 150];
-const [LEFT, RIGHT, TOP, BOTTOM] = [36, 14, 20, 20];
+const [WIDTH, HEIGHT] = [340, 160];
+const [LEFT, RIGHT, TOP, BOTTOM] = [36, 14, 34, 20];
 const LABEL_GAP = 22;
 
 export function chanceChart(blame) {
@@ -22,7 +22,6 @@ export function chanceChart(blame) {
   const named = ["decisive", "origin", "trigger"]
     .map((name) => ({ name, step: blame[`${name}_step`] }))
     .filter(({ step }) => step);
-  const middle = (value) => Math.min(value, WIDTH - 26);
   return svg(
     "svg.chart",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "group", "aria-label": "The chance of passing along the steps" },
@@ -30,14 +29,27 @@ export function chanceChart(blame) {
       svg("path.grid", { d: `M${LEFT} ${y(share)}H${WIDTH}` }),
       svg("text.scale", { x: LEFT - 5, y: y(share) + 3.5 }, percent(share)),
     ]),
-    named.toReversed().map(({ name, step }) => svg(`path.rule.${name}`, { d: `M${x(step)} ${TOP - 6}V${y(0)}` })),
-    spaced(named, x, 46).map(({ name, step }) => svg(`text.${name}`, { x: middle(x(step)), y: 9 }, name)),
+    rules(named, x, y(0)),
     svg("path.trend", { d: line.join("") }),
     points.map((arm) => point(arm, x(arm.step), y)),
     spaced([...named, ...points.toReversed()], x, LABEL_GAP).map(({ step }) =>
       svg("text", { x: x(step), y: HEIGHT - 4 }, places.has(step) ? step : "end"),
     ),
   );
+}
+
+/** Each name ends at its rule, above any that it would run into. */
+function rules(named, x, bottom) {
+  const marks = named.filter(({ step }, index) => named.findIndex((other) => other.step === step) === index);
+  let level = 0;
+  return marks.toReversed().map(({ name, step }, index, all) => {
+    level = index && x(step) - x(all[index - 1].step) < 50 ? level + 1 : 0;
+    const top = TOP - 12 - 11 * level;
+    return [
+      svg(`path.rule.${name}`, { d: `M${x(step)} ${top}V${bottom}` }),
+      svg(`text.${name}`, { x: x(step) - 3, y: top + 7 }, name),
+    ];
+  });
 }
 
 function point(arm, x, y) {

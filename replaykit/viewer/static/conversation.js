@@ -5,8 +5,11 @@ import { asText, editOnDemand, editor } from "./editing.js";
 import { indented, isJson, plural } from "./format.js";
 import { stepLink } from "./parts.js";
 import { state } from "./state.js";
-import { coloured, folded, marked } from "./text.js";
+import { LINE, coloured, folded, marked } from "./text.js";
 
+// Few enough, and short enough, that the reply is in view.
+const NEW_SHOWN = 3;
+const LINES_SHOWN = 6;
 const MESSAGES_AT_A_TIME = 40;
 
 export function conversation({ n, since, messages, reply }) {
@@ -15,7 +18,12 @@ export function conversation({ n, since, messages, reply }) {
   const sections = stretches(messages).map((stretch) => {
     if (!stretch[0].new) return earlier(stretch, draw, stretch.some(isEdited));
     const title = since ? ["New since ", stepLink(since)] : "Sent";
-    return h("section.sent", { is: { fresh: since } }, h("header", h("h3", title)), latest(stretch, draw));
+    return h(
+      "section.sent",
+      { is: { fresh: since } },
+      h("header", h("h3", title)),
+      latest(stretch, draw, stretch.some(isEdited) ? stretch.length : NEW_SHOWN),
+    );
   });
   const repeats = since && messages.length > 0 && !messages.some((message) => message.new);
   return [
@@ -46,15 +54,15 @@ function earlier(messages, draw, open) {
   return h("details.earlier", { open, ontoggle }, summary, inside);
 }
 
-function latest(messages, draw) {
-  const rest = messages.slice(0, -MESSAGES_AT_A_TIME);
+function latest(messages, draw, shown = MESSAGES_AT_A_TIME) {
+  const rest = messages.slice(0, -shown);
   const before = h("div");
   const onclick = () => fill(before, latest(rest, draw));
   fill(before, rest.length > 0 && h("button.more", { onclick }, `${plural(rest.length, "earlier message")}`));
-  return [before, messages.slice(-MESSAGES_AT_A_TIME).map(draw)];
+  return [before, messages.slice(-shown).map(draw)];
 }
 
-function bubble(message, target, lines = 14) {
+function bubble(message, target, lines = LINES_SHOWN) {
   const { role, text, thinking, calls = [] } = message;
   const view = [
     text && words(message, lines),
@@ -81,7 +89,8 @@ function words({ text, new_lines: newLines }, lines) {
     return folded(".prose", text, { lines, draw, from: text.split("\n", newLines[0] ?? 0).join("\n").length });
   }
   if (/^\s*[[{]/.test(text) && isJson(text)) {
-    return folded("pre", text.length > 100 ? indented(text) : text, { lines, draw: coloured });
+    const draw = (shown) => coloured(shown.length > 2 * lines * LINE ? indented(shown) : shown);
+    return folded("pre", text, { lines, draw });
   }
   return folded(".prose", text, { lines });
 }

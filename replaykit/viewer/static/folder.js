@@ -21,7 +21,7 @@ function draw() {
   const { runs, skipped } = state.library;
   const pattern = queryPattern();
   const found = runs.filter((run) => !pattern || pattern.test([run.path, run.outcome, summary(run)].join("\n")));
-  const newest = found.toSorted((a, b) => b.created - a.created).slice(0, MOST_LISTED);
+  const newest = found.toSorted((a, b) => Math.floor(b.created) - Math.floor(a.created)).slice(0, MOST_LISTED);
   const failed = found.filter((run) => run.outcome === "fail").length;
   fill(
     byId("folder"),

@@ -6,7 +6,7 @@ import { blamed, state } from "./state.js";
 
 export const ROW = 46;
 const WIDEST_LANE = 18;
-const ALL_LANES = 144;
+const ALL_LANES = 120;
 const MARGIN = 10;
 
 export class Lanes {
@@ -71,7 +71,7 @@ export class Lanes {
     const step = this.run.steps[index];
     const style = { color: step.kind === "input" ? "var(--faint)" : colourOf(step.agent) };
     const transform = `translate(${this.x(index)} ${middle(index)})`;
-    return svg("g", { transform, style }, isFault && svg("circle.halo", { r: 9 }), shape(step.kind));
+    return svg("g", { transform, style }, isFault && svg("circle.halo", { r: 8 }), shape(step.kind));
   }
 }
 

@@ -1,7 +1,7 @@
 // The address says what is shown: #run=0&step=5, or #run=0&fork=3. Links only change the address.
 
 import { get, post } from "./source.js";
-import { blank, complain, state, update } from "./state.js";
+import { blamed, blank, complain, state, update } from "./state.js";
 
 const POLL_MS = 250;
 let visits = 0;
@@ -49,8 +49,7 @@ export async function ask(action, flags) {
 }
 
 function firstToSee(run, blame) {
-  const troubled = run.outcome !== "pass" && run.steps.findLast((step) => step.status !== "ok");
-  return blame?.answer?.decisive_step ?? run.fork_at ?? (troubled || run.steps.at(-1))?.n ?? null;
+  return blame?.answer?.decisive_step ?? (run.places.has(run.fork_at) ? run.fork_at : run.steps.at(-1)?.n) ?? null;
 }
 
 /** These take longer on a long run, so the timeline does not wait for them. */
@@ -69,7 +68,9 @@ async function poll(run) {
   if (state.run !== run) return;
   // Only what changed, or a panel would be redrawn under the pointer four times a second.
   const news = Object.entries(digest(answers)).filter(([key, it]) => JSON.stringify(it) !== JSON.stringify(state[key]));
+  const wasSearching = state.blame?.state === "running";
   update(Object.fromEntries(news));
+  if (wasSearching && blamed() && !state.edits.size) select(blamed().decisive_step);
   if (answers.busy !== null) run.timer = setTimeout(() => poll(run).catch(complain), POLL_MS);
 }
 

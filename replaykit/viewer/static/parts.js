@@ -15,7 +15,7 @@ export const stepLink = (n, text = `step ${n}`) => h("a", { href: address({ step
 export const heading = (title, ...more) => h("header", h("h2", title), more);
 export const note = (...content) => h("p.note", content);
 export const warning = (text) => text && h("p.warning", text);
-export const titleOf = (step) => (["input", "tool"].includes(step.kind) ? step.name : `${step.kind} ${step.name}`);
+export const titleOf = ({ kind, name }) => (kind === "tool" || kind === name ? name : `${kind} ${name}`);
 
 export const unprobed = () =>
   h("span.tag.unprobed", { title: "Read from the trace. No probe has tested it." }, "unprobed");
@@ -41,12 +41,15 @@ export function copyButton(label, text) {
   return button;
 }
 
-export const commandLine = (command) =>
-  h(
+export function commandLine(command) {
+  // A line should not break between a flag's dashes and its name.
+  const words = command.split(/(?<= )(--[\w-]+)/).map((piece, index) => (index % 2 ? h("span.flag", piece) : piece));
+  return h(
     ".command",
-    h("code", command),
+    h("code", words),
     copyButton("Copy", () => command),
   );
+}
 
 export function askButton(selector, label, action, flags) {
   const onclick = () => ask(action, flags).catch(complain);

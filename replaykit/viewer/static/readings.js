@@ -40,17 +40,15 @@ function claims({ claims: all, coverage }) {
   ];
 }
 
-function claimCard({ text, in_trace: isSupported, steps, action, missing, derivations }) {
+function claimCard({ text, in_trace: isSupported, steps, missing, derivations }) {
   const sources = steps.slice(0, MOST_SOURCES).map((n, index) => [index > 0 && ", ", stepLink(n)]);
-  const lack = missing.length ? `Not in the trace: ${missing.join(", ")}` : "Nothing in the trace supports it";
+  const lack = missing.length
+    ? `Not in the trace: ${[...new Set(missing)].join(", ")}`
+    : "Nothing in the trace supports it";
   return h(
     `.card.${isSupported ? "supported" : "high"}`,
     h("p", text),
-    note(
-      isSupported ? "Supported" : lack,
-      sources.length > 0 && [isSupported ? " by " : ". See ", sources],
-      action && " · an action",
-    ),
+    note(isSupported ? "Supported" : lack, sources.length > 0 && [" by ", sources]),
     derivations.map((sum) => note(h("code", sum))),
   );
 }

@@ -25,8 +25,7 @@ async function request(path, options) {
   });
   if (response.ok) return response.json();
   const isExplained = response.headers.get("content-type") === "application/json";
-  if (isExplained) throw new Error((await response.json()).error);
-  throw new Error(response.status < 500 ? await response.text() : "The viewer met an error. The terminal has it.");
+  throw new Error(isExplained ? (await response.json()).error : await response.text());
 }
 
 /** A text is a list of parts: new text, or [an earlier text, start, end]. Chains are too long to recurse on. */

@@ -4,6 +4,8 @@ import { fill, h } from "./dom.js";
 import { count } from "./format.js";
 import { state } from "./state.js";
 
+/** About as many characters as fit on a line. */
+export const LINE = 70;
 const MOST_MARKS = 500;
 const MORE_AT_A_TIME = 200_000;
 const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")(:?)/g;
@@ -43,10 +45,10 @@ export function folded(selector, text, { lines = 14, draw = marked, from = 0 } =
   const showUpTo = (end) => {
     const left = text.length - end;
     const onclick = () => showUpTo(end + MORE_AT_A_TIME);
-    if (left < 200) return fill(box, draw(text));
+    if (left < 2 * LINE) return fill(box, draw(text));
     return fill(
       box,
-      draw(text.slice(0, end)),
+      draw(text.slice(0, end).trimEnd()),
       "…",
       h("button.more", { type: "button", onclick }, `${count(left)} more characters`),
     );
@@ -55,7 +57,7 @@ export function folded(selector, text, { lines = 14, draw = marked, from = 0 } =
   return showUpTo(
     start +
       text
-        .slice(start, start + lines * 90)
+        .slice(start, start + lines * LINE)
         .split("\n", lines)
         .join("\n").length,
   );

@@ -10,6 +10,7 @@ import { marked } from "./text.js";
 
 const SPARE_ROWS = 8;
 const DEEPEST_INSET = 4;
+const SHORTEST_TIME = 0.05;
 const RAIL_SLOTS = 250;
 const SOURCES = { stub: "stub", today: "today's world" };
 
@@ -39,8 +40,12 @@ export function stepTags(step) {
     step.status !== "ok" && h(`span.tag.${step.status}`, step.status),
     step.edited && h("span.tag.edited", "edited"),
     SOURCES[step.source] && h("span.tag", SOURCES[step.source]),
-    findings.length > 0 && h("span.tag.finding", { title: findings.map((it) => it.summary).join("\n") }, "finding"),
-  ];
+    findings.length > 0 &&
+      !blameOn(step.n).length &&
+      h("span.tag.finding", { title: findings.map((it) => it.summary).join("\n") }, "finding"),
+  ]
+    .flat()
+    .filter(Boolean);
 }
 
 function open() {
@@ -56,7 +61,7 @@ function open() {
 function legend({ name, role, guessed }) {
   const own = () => state.run.steps.filter((step) => step.agent === name);
   const onclick = () => select((own().find((step) => step.n > state.n) ?? own()[0]).n);
-  const duty = role !== "worker" && role !== name && h("span.faint", role + (guessed ? "?" : ""));
+  const duty = role !== "worker" && role !== name.toLowerCase() && h("span.faint", role + (guessed ? "?" : ""));
   return h("button.quiet.small", { onclick, title: "Go to this agent's next step" }, agentName(name), duty);
 }
 
@@ -84,8 +89,9 @@ function drawRows(changed = false) {
 
 function row(step, index) {
   const { steps, agents } = state.run;
-  const takesOver =
-    agents.length > 1 && step.kind !== "input" && (steps[index - 1]?.agent !== step.agent || index === 1);
+  const isWork = step.kind !== "input";
+  const isNamed = isWork && agents.length > 1 && (step.kind === "model" || steps[index - 1]?.agent !== step.agent);
+  const tags = stepTags(step);
   const attributes = {
     id: `row-${step.n}`,
     role: "option",
@@ -104,10 +110,10 @@ function row(step, index) {
       ".row-words",
       h(
         ".row-title",
-        takesOver && agentName(step.agent),
-        h(`span.line.name.${step.kind}`, marked(titleOf(step))),
-        stepTags(step),
-        step.kind !== "input" && step.seconds > 0 && h("span.time", duration(step.seconds)),
+        isNamed && agentName(step.agent),
+        !(isNamed && step.kind === "model" && tags.length) && h(`span.line.name.${step.kind}`, marked(titleOf(step))),
+        tags,
+        isWork && !tags.length && step.seconds >= SHORTEST_TIME && h("span.time", duration(step.seconds)),
       ),
       h(`.line.preview.${step.status}`, marked(step.preview)),
     ),
@@ -129,7 +135,9 @@ function drawRail() {
     finding: (step) => flagged.has(step.n),
     error: (step) => step.status !== "ok",
     match: (step) => state.matches?.has(step.n),
-    decisive: (step) => blameOn(step.n).length > 0,
+    ...Object.fromEntries(
+      ["trigger", "origin", "decisive"].map((name) => [name, (step) => blameOn(step.n).includes(name)]),
+    ),
   };
   for (const [kind, applies] of Object.entries(kinds)) {
     steps.forEach(
@@ -139,5 +147,5 @@ function drawRail() {
   }
   const tick = ([slot, [kind, n]]) =>
     h(`i.${kind}`, { style: { top: `${(100 * slot) / RAIL_SLOTS}%` }, title: `Step ${n}`, onclick: () => select(n) });
-  fill(byId("rail"), steps.length * ROW > rows.clientHeight && [...slots].map(tick));
+  fill(byId("rail"), steps.length * ROW > 3 * rows.clientHeight && [...slots].map(tick));
 }
