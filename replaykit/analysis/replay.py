@@ -97,7 +97,7 @@ class Saver:
             run = load(source)
             if ASIDE not in run.asides or run.header.parent is None:
                 return
-            fork = {"edits": _flags(run)[1::2], "fork_at": run.asides[ASIDE][0]["fork_at"]}
+            fork = {"edits": _flags(run)[1::2], "fork_at": run.asides[ASIDE][-1]["fork_at"]}
             parent = run.header.parent.model_dump() | fork
             try:
                 self.path = self._copy(source, self._folder, parent)

@@ -110,9 +110,10 @@ class Pause:
 
     def _gather(self) -> None:
         """Turn what was changed inside `result` into edits."""
-        old, new = self._outcome.result(self._ticket.call), values.encode(self._result)[0]
-        if dumps(old) == dumps(new):
+        old = self._outcome.result(self._ticket.call)
+        if repr(old) == repr(self._result):
             return
+        new = values.encode(self._result)[0]
         found = list(paths.differences(old, new))
         if any(paths.MISSING in (each.left, each.right) for each in found):
             found = [paths.Difference((), old, new)]
@@ -123,7 +124,8 @@ class Pause:
         except ReplaykitError:
             self._take(self._outcome)
             raise
-        self._result = held  # The user may still hold a part of it, and go on changing that.
+        if repr(held) == repr(new):
+            self._result = held  # The user may still hold a part of it, and go on changing that.
 
     def _apply(self, edit: Edit) -> None:
         if self.kind == "input":

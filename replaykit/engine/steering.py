@@ -52,7 +52,7 @@ class Steered(Rerun):
     def change(self, ticket: Ticket, edits: Sequence[Edit], outcome: Outcome) -> Outcome:
         """Give a step that is still open the outcome which `edits` led to, and fork after it."""
         with self._lock:
-            if not self._forks:
+            if ticket.kept:
                 self._fork_after(self.cassette.step(ticket.n))
             self.remember(ASIDE, {"fork_at": self.plan.fork_at, "flags": [editing.flags(edit) for edit in edits]})
             self._changed.add(ticket)
@@ -70,10 +70,11 @@ class Steered(Rerun):
 
     def _fork_after(self, step: Step) -> None:
         fork_at = max(inner.n for inner in [step, *self.cassette.descendants(step)]) + 1
-        self.plan = replace(self.plan, fork_at=fork_at)
-        self._forks = self._has_forked = True
         # Other lanes may have started later steps already. Those stay, and wait for none that will not come.
-        self._next = max(fork_at, max(self._nth) + 1)
+        if not self._forks:
+            self._next = max(fork_at, max(self._nth) + 1)
+        self.plan = replace(self.plan, fork_at=min(fork_at, self.plan.fork_at or fork_at))
+        self._forks = self._has_forked = True
         for later in self._matcher.unclaimed:
             if not self._is_kept(later):
                 self._order.mark(later, False)
