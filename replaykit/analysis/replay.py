@@ -124,10 +124,10 @@ def judge(cassette: Cassette, ran: Ran, saved: str | None = None) -> Replay:
     notes = [f"The cassette is incomplete: {gap}." for gap in cassette.gaps]
     if cassette.outcome not in (None, again.outcome):
         notes.append(f"The recorded run's outcome was {cassette.outcome}, and this one's is {again.outcome}.")
-    if cassette.header.hash_seed is None:
+    if cassette.header.hash_seed is None and not cassette.header.source:
         notes.append("Hash order was not fixed in this recording, so sets may differ. PYTHONHASHSEED fixes it.")
     # What was printed outside a recorded block is in the replay alone.
-    if cassette.output not in again.output:
+    if cassette.output not in again.output and not cassette.is_import:
         notes.append("The output differs from the recording's: the code, or something unrecorded, has changed.")
     return Replay(again.steps, again.outcome, again.output, notes)
 
