@@ -1,0 +1,195 @@
+"""The viewer's server and command. `test_viewer_page.py` has the page."""
+
+import contextlib
+import json
+import shlex
+import shutil
+import signal
+import socket
+import stat
+import time
+
+import httpx
+import pytest
+from conftest import Project
+from viewing import ECHO, TEAM, serving
+
+from replaykit.errors import ReplaykitError
+from replaykit.viewer.library import Library
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("team"))
+    project.record(ECHO, TEAM)
+    return project
+
+
+@contextlib.contextmanager
+def client_of(url):
+    url = httpx.URL(url)
+    headers = {"x-token": url.params["token"]}
+    with httpx.Client(base_url=f"http://{url.netloc.decode()}/api/", headers=headers, trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def api(team, monkeypatch):
+    monkeypatch.chdir(team.folder)
+    with serving("run.jsonl", options={"jobs": 1}) as url, client_of(url) as client:
+        yield client
+
+
+def settled(api):
+    deadline = time.monotonic() + 120
+    while (answers := api.get("runs/0/answers").json())["busy"] is not None:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return answers
+
+
+def test_only_the_viewers_own_page_is_answered(api):
+    token, port, page = api.headers["x-token"], api.base_url.port, api.base_url.join("/")
+    for headers in (
+        {"x-token": ""},
+        {"x-token": token[:-1]},
+        {"host": f"rebound.example:{port}"},
+        {"host": "127.0.0.1.example"},
+        {"origin": "http://other.example"},
+        {"origin": f"http://127.0.0.1:{port + 1}"},
+        {"origin": "null"},
+    ):
+        assert api.get("runs/0", headers=headers).status_code == 403
+        assert api.post("runs/0/blame", headers=headers).status_code == 403
+    assert api.get("runs/0/answers").json()["questions"] == []
+    assert api.get(page).status_code == 403
+    assert api.get("runs", headers={"host": "localhost:9", "origin": "http://localhost:9"}).status_code == 200
+
+    policy = api.get(page, params={"token": token}).headers["content-security-policy"]
+    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+
+
+def test_only_the_runs_given_are_served(api, team):
+    shutil.copy(team.folder / "run.jsonl", team.folder / "other.jsonl")
+
+    for path in (
+        "runs/1",
+        "runs/-1",
+        "runs/other.jsonl",
+        "runs/0/diff/1",
+        "runs/%2e%2e/agent.py",
+        "runs/" + "9" * 5000,
+    ):
+        assert api.get(path).status_code == 404
+    assert "has no step 99" in api.get("runs/0/steps/99").json()["error"]
+
+
+def test_a_call_sets_apart_what_is_new_since_its_agents_last(api):
+    step = api.get("runs/0/steps/5").json()
+
+    assert step["since"] == 3
+    assert [(m["role"], "new" in m) for m in step["messages"]] == [
+        *(("system", False), ("user", False), ("assistant", True), ("user", True))
+    ]
+    assert step["messages"][0]["target"] == "request.messages[0].content"
+
+
+def test_arrows_skip_what_an_agent_heard_through_another(api):
+    assert api.get("runs/0/handoffs").json() == [[2, 3], [5, 6]]
+
+
+def test_a_text_is_found_where_it_came_in_and_not_in_every_later_call(api):
+    texts = dict(enumerate(api.get("runs/0/texts").json(), 1))
+
+    assert [n for n, text in texts.items() if "You price invoices" in text] == [3]
+    assert "the café" in texts[2]
+    assert not any("content" in text for text in texts.values())
+
+
+def test_every_field_that_is_offered_can_be_edited(api):
+    fields = api.get("runs/0/steps/4").json()["result_fields"]
+
+    assert [field["text"] for field in fields] == ['"1.50"', "12345678901234567890", "@home", "true"]
+    for field in fields:
+        assert api.post("runs/0/check", json=["--set", f"4.{field['target']}=x"]).status_code == 200
+    assert "there is no sum" in api.post("runs/0/check", json=["--set", "4.result.sum=1"]).json()["error"]
+
+
+def test_the_command_shown_gives_the_same_answer_and_no_file_is_read(api, team):
+    flags = ["--set", "4.result.total=2.50", "--set", "4.result.2=@agent.py", "--samples", "1"]
+    api.post("runs/0/whatif", json=flags).raise_for_status()
+    answers = settled(api)
+    (question,) = answers["questions"]
+
+    assert question["answer"]["outputs"]["edited"] == "Approved '2.50' @agent.py\n"
+    again = team.json(*shlex.split(question["command"])[1:], "--jobs", "1")
+    assert (again["verdict"], again["outputs"]) == ("yes", question["answer"]["outputs"])
+    assert [fork["outcome"] for fork in answers["forks"]] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--allow", "invoice"], ["--check", "agent.py:ask"], ["--", "x.py"], ["--samples", "0"], ["--from"], {"a": 1}],
+)
+def test_the_page_cannot_ask_for_more_than_edits(api, flags):
+    assert api.post("runs/0/whatif", json=flags).status_code == 400
+    assert api.get("runs/0/answers").json()["questions"] == []
+
+
+def test_one_question_runs_at_a_time_and_can_be_stopped(api):
+    api.post("runs/0/whatif", json=["--from", "6", "--samples", "1000"]).raise_for_status()
+
+    assert "still being answered" in api.post("runs/0/blame").json()["error"]
+    api.post("runs/0/stop")
+    (question,) = settled(api)["questions"]
+    assert question["state"] == "stopped" and question["done"] < 1000
+
+
+def test_a_folder_lists_cassettes_and_traces_and_says_what_it_skipped(team, tmp_path):
+    shutil.copy(team.folder / "run.jsonl", tmp_path)
+    talk = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    (tmp_path / "trace.json").write_text(json.dumps(talk))
+    (tmp_path / "empty.jsonl").touch()
+
+    with serving(tmp_path) as url, client_of(url) as api:
+        listed, trace = api.get("runs").json(), api.get("runs/1").json()
+
+    assert [run["length"] for run in listed["runs"]] == [6, 2]
+    assert "empty.jsonl cannot be read" in listed["skipped"][0]
+    assert "imported trace" in trace["probing"]["refusal"]
+
+
+def test_a_folder_with_no_run_is_an_error(tmp_path):
+    with pytest.raises(ReplaykitError, match="holds no run"):
+        Library.of(str(tmp_path))
+
+
+def test_ctrl_c_ends_the_viewer_and_leaves_no_forks_behind(team, tmp_path):
+    with team.start("-m", "replaykit", "view", "run.jsonl", "--json", env={"TMPDIR": str(tmp_path)}) as viewer:
+        try:
+            with client_of(json.loads(viewer.stdout.readline())["url"]) as api:
+                api.post("runs/0/whatif", json=["--from", "6", "--samples", "1000"]).raise_for_status()
+                while not api.get("runs/0/answers").json()["forks"]:
+                    time.sleep(0.05)
+        finally:
+            viewer.send_signal(signal.SIGINT)
+        _, said = viewer.communicate(timeout=120)
+
+    assert viewer.returncode == 0 and "Traceback" not in said
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_port_that_is_taken_is_named(team):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = team.cli("view", "run.jsonl", "--port", taken.getsockname()[1], status=2)
+
+    assert "Give another --port" in refused.stderr
+
+
+def test_a_report_is_private_and_overwrites_nothing(team):
+    team.cli("view", "run.jsonl", "-o", "out/report.html")
+    before = (team.folder / "run.jsonl").read_bytes()
+
+    assert stat.S_IMODE((team.folder / "out/report.html").stat().st_mode) == 0o600
+    assert "run.jsonl exists" in team.cli("view", "run.jsonl", "-o", "run.jsonl", status=2).stderr
+    assert (team.folder / "run.jsonl").read_bytes() == before
