@@ -21,6 +21,8 @@ def test(
     samples: Annotated[int | None, Option(metavar="N", help="Runs, once it must go live.  [default: 20]")] = None,
     expect: o.Expect = None,
     check: o.Check = None,
+    grounded: o.Grounded = None,
+    claims: o.Claims = None,
     stub: o.Stub = None,
     ignore: o.Ignore = None,
     model: o.Model = None,

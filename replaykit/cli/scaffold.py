@@ -41,6 +41,7 @@ def test_{name}_is_fixed(monkeypatch):
         HERE / {cassette},
 {keywords}    )
 '''
+_PASSED_ON = ("samples", "expect", "check", "grounded", "claims", "model", "model_url")
 _HOW = (
     "The program runs again on the incident's answers. No write is repeated, and a fix inside a tool is not seen. "
     "While it makes the same calls as it did, that is offline and takes no key. Once a fix changes a call, such as a "
@@ -59,14 +60,14 @@ class Written:
 
 def write(session: Session, wanted: str | None, given: Mapping[str, Any]) -> Written:
     """`given` is what was typed. The test reads `[tool.replaykit]` for itself."""
-    cassette, options = session.cassette, session.options
+    cassette = session.cassette
     name = re.sub(r"\W+", "_", Path(wanted or cassette.path).stem, flags=re.ASCII).strip("_").lower()
     name = name.removeprefix("test_") or "incident"
     path = Path(wanted or os.path.relpath(config.project_root() / "tests" / f"test_{name}.py"))
     if path.suffix != ".py" or os.path.lexists(path):
         why = "exists" if path.suffix == ".py" else "is not a Python file's name"
         raise ReplaykitError(f"{path} {why}. Name a new test with -o, as in: -o tests/test_refund.py")
-    if cassette.finish and Judge(options.get("expect"), options.get("check")).passes(cassette):
+    if cassette.finish and Judge.of(session.options).passes(cassette):
         raise ReplaykitError(
             f"The run in {cassette.path} passed, so its test would never have failed. Say what a good run is, "
             "with --expect REGEX or --check FILE.py:FUNCTION."
@@ -99,7 +100,7 @@ def show(written: Written) -> None:
 
 
 def _source(session: Session, name: str, folder: Path, copy: Path, given: Mapping[str, Any], needs: str) -> str:
-    values = {"at_least": 0.9} | {key: given[key] for key in ("samples", "expect", "check", "model", "model_url")}
+    values = {"at_least": 0.9} | {key: given[key] for key in _PASSED_ON}
     values["ignore"] = list(given["ignore"] or ())
     stubbed = {text.partition("=")[0] for text in given["stub"] or ()}
     values["stubs"] = {tool: value for tool, value in session.plan.stubs.items() if tool in stubbed}
