@@ -19,6 +19,7 @@ from replaykit.cassette.redaction import PLACEHOLDER, Redactor
 
 URL = "http://model.test/v1/chat/completions"
 LATE, SEAMED, OBJECTS = "late-secret-77", 'ab},{"cd-9', '7},{"role":"user'
+COMPACT = {"separators": (",", ":"), "ensure_ascii": False}
 
 MESSAGES = st.builds(
     lambda content, n: {"role": "user", "content": content, "n": n},
@@ -40,13 +41,13 @@ def said(text):
 
 
 @settings(max_examples=150)
-@example([("append", said(KEY[:9])), ("extend", KEY[9:])], True)
-@example([("append", said(LATE)), ("append", said("x")), ("append", said({"password": LATE}))], True)
-@example([("append", said(LATE)), ("append", said("x")), ("learn", LATE)], True)
-@example([("append", said(SEAMED)), ("append", said({"password": SEAMED}))], False)
-@example([("learn", OBJECTS), ("append", said("x")), ("append", said("y"))], True)
-@given(st.lists(MOVES, max_size=12), st.booleans())
-def test_what_is_stored_of_each_request_is_its_whole_text_redacted(moves, compact):
+@example([("append", said(KEY[:9])), ("extend", KEY[9:])], COMPACT)
+@example([("append", said(LATE)), ("append", said("x")), ("append", said({"password": LATE}))], COMPACT)
+@example([("append", said(LATE)), ("append", said("x")), ("learn", LATE)], COMPACT)
+@example([("append", said(SEAMED)), ("append", said({"password": SEAMED}))], {})
+@example([("learn", OBJECTS), ("append", said("x")), ("append", said("y"))], COMPACT)
+@given(st.lists(MOVES, max_size=12), st.sampled_from([COMPACT, {}, {"indent": 1}]))
+def test_what_is_stored_of_each_request_is_its_whole_text_redacted(moves, style):
     cutter, packer, texts = Cutter(), Packer(), Texts()
     by_pieces, at_once = strict_redactor(), strict_redactor()
     history, other, expected = [], [], []
@@ -64,7 +65,6 @@ def test_what_is_stored_of_each_request_is_its_whole_text_redacted(moves, compac
         elif move == "learn":
             for redactor in (by_pieces, at_once):
                 redactor.setting("SHOP_SECRET", what)
-        style = {"separators": (",", ":"), "ensure_ascii": False} if compact else {}
         text = json.dumps({"pad": " " * 200, "messages": history}, **style)  # `text` remembers shorter ones.
 
         pieces = cutter.cut(text.encode()).pieces

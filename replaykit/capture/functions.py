@@ -35,12 +35,14 @@ _guessed: set[str] = set()
 
 def find(run: Run, names: Iterable[str]) -> None:
     """Capture the user's functions that are named like these tools."""
+    around = None
     for name in names:
         # Again on every request, because a closure is a new function each time.
         if name in _guessed or name not in captured_tools:
             # The search reads objects that other threads may be changing. What it misses is listed.
             with contextlib.suppress(Exception):
-                for function in search.by_name(name):
+                around = around or search.Surroundings()
+                for function in around.by_name(name):
                     _guess(function, name)
                     _note(function, name)
         for place in list(_places.get(name, ())):

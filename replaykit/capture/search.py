@@ -13,31 +13,44 @@ from replaykit import origins
 Space = Mapping[Any, Any]
 
 _LARGEST_TABLE = 500
+# By id, because hashing a class may run its metaclass's code.
+_DATA = {id(kind) for kind in (str, bytes, int, float, bool, dict, list, tuple, type(None))}
 _INNER = ("__wrapped__", "func", "coroutine", "_func")
 """Where decorators, and frameworks' tool objects, keep the function that they were given."""
 
 _far: dict[str, tuple[int, list[FunctionType]]] = {}
 
 
-def by_name(name: str) -> list[FunctionType]:
-    """The likeliest functions only: whatever else shares the name is taken to be unrelated."""
-    frames = [frame for frame in origins.frames() if origins.is_users(frame)]
-    stack: list[Space] = list({id(s): s for f in frames for s in (f.f_locals, f.f_globals)}.values())
-    held = [space for outer in stack for value in list(outer.values()) for space in _spaces(value)]
-    tables = [value for space in stack + held for value in list(space.values()) if _is_table(value)]
-    listed = (item for table in tables for item in ([table.get(name)] if type(table) is dict else table))
-    own = [space for frame in frames for space in _spaces(frame.f_locals.get("self"))]
-    return (
-        _named(listed, name)
-        or _named((space.get(name) for space in stack + own), name)
-        or _named((space.get(name) for space in held), name)
-        or _anywhere(name)
-        or _renamed(tables, name)
-    )
+class Surroundings:
+    """What the user's frames on this stack hold. Gathered once for all the tools of a request."""
+
+    def __init__(self) -> None:
+        frames = [frame for frame in origins.frames() if origins.is_users(frame)]
+        self._stack: list[Space] = list({id(s): s for f in frames for s in (f.f_locals, f.f_globals)}.values())
+        self._held = [space for outer in self._stack for value in _objects(outer.values()) for space in _spaces(value)]
+        self._own = [space for frame in frames for space in _spaces(frame.f_locals.get("self"))]
+        tables = [value for space in self._stack + self._held for value in list(space.values()) if _is_table(value)]
+        self._dicts = [table for table in tables if type(table) is dict]
+        self._listed = [item for table in tables if type(table) is not dict for item in _objects(table)]
+
+    def by_name(self, name: str) -> list[FunctionType]:
+        """The likeliest functions only: whatever else shares the name is taken to be unrelated."""
+        return (
+            _named([*(table.get(name) for table in self._dicts), *self._listed], name)
+            or _named((space.get(name) for space in self._stack + self._own), name)
+            or _named((space.get(name) for space in self._held), name)
+            or _anywhere(name)
+            or _renamed(self._dicts, name)
+        )
+
+
+def _objects(values: Iterable[Any]) -> list[Any]:
+    """Without plain data, such as the messages of a history, which can hold no function as an attribute."""
+    return [value for value in list(values) if id(type(value)) not in _DATA]
 
 
 def _named(values: Iterable[Any], name: str) -> list[FunctionType]:
-    found = (plain(value, name) for value in values)
+    found = (plain(value, name) for value in _objects(values))
     return [function for function in found if function and name in (own_name(function), function.__name__)]
 
 
@@ -53,7 +66,7 @@ def _anywhere(name: str) -> list[FunctionType]:
 
 def _renamed(tables: list[Any], name: str) -> list[FunctionType]:
     """A function of another name, if the tables agree on it and it serves no other tool."""
-    tables = [table for table in tables if type(table) is dict and name in table]
+    tables = [table for table in tables if name in table]
     found = list({function for table in tables if (function := plain(table[name]))})
     others = [plain(value) for table in tables for key, value in list(table.items()) if key != name]
     return found if len(found) == 1 and found[0] not in others else []

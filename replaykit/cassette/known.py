@@ -1,6 +1,7 @@
 """Values that a run has shown to be secret or personal, and a search for them in any text."""
 
 import json
+import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
@@ -8,6 +9,7 @@ _MOST = 100_000
 _FEW = 200
 _HEAD = 6
 """No known value is shorter."""
+_OPENS_A_KEY = re.compile(r'[{\s]"')
 
 
 class Known:
@@ -26,7 +28,7 @@ class Known:
             for spelling in (value, in_json, json.dumps(in_json)[1:-1], *in_urls):
                 self.stand_ins[spelling] = stand_in
                 self.unseen.add(spelling)
-                if '{"' in spelling:
+                if _OPENS_A_KEY.search(spelling):
                     self.objects.add(spelling)
                 self._lengths[spelling[:_HEAD]] = self._lengths.get(spelling[:_HEAD], frozenset()) | {len(spelling)}
 

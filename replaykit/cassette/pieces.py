@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 # In JSON this cannot stand inside a string, where the quote would be escaped or followed by punctuation.
-_SEAM = re.compile(r'\}, ?\{(?="\w)', re.ASCII)
+_SEAM = re.compile(r'\},\s*+\{\s*+(?="\w)', re.ASCII)
 _SEAM_IN_BYTES = re.compile(_SEAM.pattern.encode())
 _LOOKAHEAD = 2
 _NOTABLE = re.compile(r'"(?:model|tools|functions)":')
@@ -74,13 +74,13 @@ class _Body:
         """How many of its pieces, from `first` on, stand in `data` from `at` on."""
         view, edges, shift = memoryview(self.data), self.edges, at - self.edges[first]
         low, high = first, len(edges) - 1 if view else first
-        middle = high
+        middle = min(high, first + 2)  # First, because among the rows of a table most runs end at once.
         while low < high:
             if data.startswith(view[edges[low] : edges[middle] + _LOOKAHEAD], edges[low] + shift):
-                low = middle
+                low, middle = middle, high if low == first else (middle + high + 1) // 2
             else:
                 high = middle - 1
-            middle = (low + high + 1) // 2
+                middle = (low + high + 1) // 2
         return low - first
 
 

@@ -78,6 +78,8 @@ class _Ranges:
 def _shared(ours: list[str], at: int, theirs: list[str], first: int) -> int:
     """How many pieces are equal from these two places on."""
     most, shared, step = min(len(ours) - at, len(theirs) - first), 1, 1024
+    if most == 1 or ours[at + 1] != theirs[first + 1]:
+        return 1
     while step and shared < most:
         end = min(most, shared + step)
         if ours[at + shared : at + end] == theirs[first + shared : first + end]:

@@ -13,29 +13,27 @@ Span = tuple[int, int]
 WORD_START = r"(?:(?<![\w\\+-])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"
 
 # Each shape has a hint, because `in` is some fifty times faster than a search that finds nothing.
+# Most are never needed, so they are not compiled here.
 _SHAPES = [
-    (hint, re.compile(WORD_START + pattern))
-    for hint, pattern in [
-        ("sk-", r"(?P<secret>sk-(?=[\w-]*[0-9A-Z])[\w-]{16,}|sk-(?:proj|ant)-[\w-]{8,})"),
-        ("k_live_", r"(?P<secret>[sr]k_live_\w{10,})"),
-        ("k_test_", r"(?P<secret>[sr]k_test_\w{10,})"),
-        ("whsec_", r"(?P<secret>whsec_\w{16,})"),
-        ("gsk_", r"(?P<secret>gsk_\w{20,})"),
-        ("xai-", r"(?P<secret>xai-[A-Za-z0-9]{20,})"),
-        ("hf_", r"(?P<secret>hf_[A-Za-z0-9]{30,})"),
-        ("AIza", r"(?P<secret>AIza[\w-]{30,})"),
-        ("ya29.", r"(?P<secret>ya29\.[\w-]{20,})"),
-        ("AKIA", r"(?P<secret>AKIA[0-9A-Z]{16})\b"),
-        ("ASIA", r"(?P<secret>ASIA[0-9A-Z]{16})\b"),
-        *((f"gh{kind}_", rf"(?P<secret>gh{kind}_[A-Za-z0-9]{{20,}})") for kind in "pousr"),
-        ("github_pat_", r"(?P<secret>github_pat_\w{20,})"),
-        ("glpat-", r"(?P<secret>glpat-[\w-]{16,})"),
-        ("xox", r"(?P<secret>xox[abeprs]-[\w-]{10,})"),
-        ("eyJ", r"(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
-        ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]*\d)[\w.~+/-]{11,}[\w-]=*)"),
-        ("Basic ", r"(?i:authorization): ?Basic (?P<secret>[A-Za-z0-9+/]{8,}=*)"),
-        ("PRIVATE KEY", r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^\"-]+-----END [A-Z ]+-----)"),
-    ]
+    ("sk-", r"(?P<secret>sk-(?=[\w-]*[0-9A-Z])[\w-]{16,}|sk-(?:proj|ant)-[\w-]{8,})"),
+    ("k_live_", r"(?P<secret>[sr]k_live_\w{10,})"),
+    ("k_test_", r"(?P<secret>[sr]k_test_\w{10,})"),
+    ("whsec_", r"(?P<secret>whsec_\w{16,})"),
+    ("gsk_", r"(?P<secret>gsk_\w{20,})"),
+    ("xai-", r"(?P<secret>xai-[A-Za-z0-9]{20,})"),
+    ("hf_", r"(?P<secret>hf_[A-Za-z0-9]{30,})"),
+    ("AIza", r"(?P<secret>AIza[\w-]{30,})"),
+    ("ya29.", r"(?P<secret>ya29\.[\w-]{20,})"),
+    ("AKIA", r"(?P<secret>AKIA[0-9A-Z]{16})\b"),
+    ("ASIA", r"(?P<secret>ASIA[0-9A-Z]{16})\b"),
+    *((f"gh{kind}_", rf"(?P<secret>gh{kind}_[A-Za-z0-9]{{20,}})") for kind in "pousr"),
+    ("github_pat_", r"(?P<secret>github_pat_\w{20,})"),
+    ("glpat-", r"(?P<secret>glpat-[\w-]{16,})"),
+    ("xox", r"(?P<secret>xox[abeprs]-[\w-]{10,})"),
+    ("eyJ", r"(?P<secret>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
+    ("Bearer ", r"Bearer (?P<secret>(?=[\w.~+/-]*\d)[\w.~+/-]{11,}[\w-]=*)"),
+    ("Basic ", r"(?i:authorization): ?Basic (?P<secret>[A-Za-z0-9+/]{8,}=*)"),
+    ("PRIVATE KEY", r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^\"-]+-----END [A-Z ]+-----)"),
 ]
 _USER_IN_URL = re.compile(r"://[^\s/@\"\\]++@")
 _IN_URLS = [
@@ -107,7 +105,7 @@ def is_secret_setting(name: str, value: str) -> bool:
 def find(text: str) -> Iterator[Span]:
     for hint, pattern in _SHAPES:
         if hint in text:
-            yield from (match.span("secret") for match in pattern.finditer(text))
+            yield from (match.span("secret") for match in re.finditer(WORD_START + pattern, text))
     if "@" in text and (urls := [match.span() for match in _USER_IN_URL.finditer(text)]):
         yield from (match.span("secret") for pattern in _IN_URLS for match in _near(urls, pattern, text))
     backwards = text.encode("ascii", "replace").lower()[::-1]

@@ -30,4 +30,8 @@ def _root(
 
 
 def register(example: str, **settings: Any) -> Callable[[Callable[..., None]], object]:
-    return app.command(epilog=f"\b\nExample:\n  replaykit {example}", **settings)
+    def add(function: Callable[..., None]) -> object:
+        summary = (function.__doc__ or "").partition("\n")[0]  # Given outright, it is wrapped and not cut.
+        return app.command(epilog=f"\b\nExample:\n  replaykit {example}", short_help=summary, **settings)(function)
+
+    return add

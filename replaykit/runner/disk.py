@@ -26,7 +26,7 @@ _BYTES_OF_A_JOB = 1024
 class Disk:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], None], int, threading.Event]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], None], int, Callable[[], None]]] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._queued = 0
         self._is_slow = False
@@ -41,8 +41,10 @@ class Disk:
     def do(self, job: Callable[[], None], size: int = 0) -> None:
         with self._lock:
             self._queued += size + _BYTES_OF_A_JOB
-        self._jobs.put((job, size + _BYTES_OF_A_JOB, done := threading.Event()))
-        if not (self._is_slow or done.wait(_PATIENCE)):
+        undone = threading.Lock()  # An Event would cost more than the write.
+        undone.acquire()
+        self._jobs.put((job, size + _BYTES_OF_A_JOB, undone.release))
+        if not (self._is_slow or undone.acquire(timeout=_PATIENCE)):
             self._is_slow = True
             log.warning("replaykit: %s is slow, so cassettes wait in memory until it catches up", self.folder)
 
@@ -63,7 +65,7 @@ class Disk:
                 # Opening and closing are often quick even where writing is not, so only a write counts.
                 if size > _BYTES_OF_A_JOB and not self._queued and time.monotonic() - began < _PATIENCE / 5:
                     self._is_slow = False
-            done.set()
+            done()
 
 
 class File:

@@ -1,0 +1,59 @@
+"""Where a replay's CPU time goes: python -m benchmarks.recording.profile"""
+
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from types import FrameType
+
+from benchmarks.recording.recorders import RECORDERS
+from benchmarks.recording.workloads import SHAPES, Chat
+
+_STEPS, _CHATS = 200, 40
+
+# A sample goes to the innermost frame that one of these names.
+_PARTS = {
+    "httpx and the chat itself": ("/httpx/", "/benchmarks/"),
+    "loading the cassette": ("cassette/reader", "/pydantic/"),
+    "cutting the request, and naming the call": ("Cutter.cut", "http/calls"),
+    "matching": ("engine/matching",),
+    "its own cassette: redaction": ("cassette/redaction",),
+    "its own cassette: packing": ("Packer.pack",),
+    "its own cassette: JSON, hash and write": ("cassette/writer",),
+    "order, edits, the check for uncaptured tools": ("engine/run.py", "engine/rerun"),
+    "the HTTP adapter": ("http/exchange", "http/httpx"),
+}
+
+
+def main() -> None:
+    samples: Counter[str] = Counter()
+
+    def sample(number: int, frame: FrameType | None) -> None:
+        while frame:
+            place = f"{frame.f_code.co_filename} {frame.f_code.co_qualname}"
+            if part := next((part for part, names in _PARTS.items() if any(name in place for name in names)), None):
+                samples[part] += 1
+                return
+            frame = frame.f_back
+
+    signal.signal(signal.SIGPROF, sample)
+    with tempfile.TemporaryDirectory() as parent:
+        folder, replaykit = Path(parent, "chat"), RECORDERS["replaykit"]
+        chat = Chat(SHAPES["growing history"], _STEPS, seed=0)
+        for replays in (False, True):
+            replaykit(chat, folder, replays)
+        began = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+        for _ in range(_CHATS):
+            replaykit(chat, folder, True)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        seconds = time.process_time() - began
+    print("| part | share | ms a step |\n| --- | --- | --- |")
+    for part, count in samples.most_common():
+        share = count / samples.total()
+        print(f"| {part} | {share:.0%} | {share * seconds * 1000 / _STEPS / _CHATS:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
