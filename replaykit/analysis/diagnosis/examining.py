@@ -11,6 +11,7 @@ from replaykit.analysis.diagnosis.guess import guess
 from replaykit.analysis.diagnosis.result import SEVERITIES, Diagnosis, Finding
 from replaykit.analysis.diagnosis.rules import RULES
 from replaykit.analysis.diagnosis.rules.errors import CODE_ERROR, OTHER
+from replaykit.analysis.diagnosis.rules.formats import FORMAT, INSTRUCTION
 from replaykit.analysis.diagnosis.rules.verification import approved_mistakes
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.roles import Roles
@@ -58,7 +59,9 @@ def examine(run: Transcript, own: Sequence[Rule]) -> list[Finding]:
 
 
 def loaded(rules: Sequence[str | Rule]) -> list[Rule]:
-    return [load_function(rule, "--rule") if isinstance(rule, str) else rule for rule in rules]
+    """With those of `[tool.replaykit]`."""
+    given = [*settings().get("rules", ()), *([rules] if isinstance(rules, str) else rules)]
+    return [load_function(rule, "--rule") if isinstance(rule, str) else rule for rule in given]
 
 
 def _distinct(findings: Iterable[Finding]) -> list[Finding]:
@@ -75,8 +78,7 @@ def _folded(findings: list[Finding]) -> list[Finding]:
     """An agent that does one thing wrong ten times gets one finding, on the first."""
     alike: dict[object, list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: finding.step):
-        gist = re.sub(r"\d+", "", finding.evidence) if finding.shown_at != finding.step else finding.summary
-        alike.setdefault((finding.rule, finding.agent, finding.tool, gist), []).append(finding)
+        alike.setdefault((finding.rule, finding.agent, finding.tool, _gist(finding)), []).append(finding)
     return [
         replace(
             first,
@@ -85,6 +87,13 @@ def _folded(findings: list[Finding]) -> list[Finding]:
         )
         for first, *rest in alike.values()
     ]
+
+
+def _gist(finding: Finding) -> str:
+    """For a demand of form it is the demand, whatever the reply. For an error, its words without their ids."""
+    if finding.rule in (FORMAT.rule, INSTRUCTION.rule):
+        return finding.summary
+    return finding.evidence if finding.shown_at == finding.step else re.sub(r"\d+", "", finding.evidence)
 
 
 def _placed(finding: Finding, cassette: Cassette) -> Finding:

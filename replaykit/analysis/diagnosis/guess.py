@@ -10,7 +10,8 @@ from replaykit.cassette.model import Step
 
 def guess(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, str]:
     """The step, and why."""
-    if run.cassette.outcome == "pass":
+    # A program that checks nothing passes whatever it says, so a grave finding outweighs its verdict.
+    if run.cassette.outcome == "pass" and not any(finding.severity == "high" for finding in findings):
         return None, "The run passed."
     if verdicts := [finding for finding in findings if finding.rule == APPROVED_MISTAKE.rule]:
         return run.cassette.step(verdicts[-1].step), "It is the last verdict that let a grave mistake through."

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from replaykit.analysis import drawing
 from replaykit.analysis.diagnosis.taxonomy import MAST
 
 Severity = Literal["low", "medium", "high"]
@@ -46,7 +47,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Read from the trace: the decisive step is a guess that no probe has tested. A run that passed has none."""
+    """The decisive step is a guess that no probe has tested. A run that passed with no high finding has none."""
 
     findings: list[Finding]
     decisive_step: int | None
@@ -65,3 +66,6 @@ class Diagnosis:
     def to_json(self) -> dict[str, Any]:
         findings = [vars(finding) | {"repeats": list(finding.repeats)} for finding in self.findings]
         return vars(self) | {"unprobed": True, "findings": findings}
+
+    def _repr_html_(self) -> str:
+        return drawing.diagnosis(self)

@@ -1,6 +1,7 @@
 """Where claims come from: a user's file, or the answer itself."""
 
 import ast
+import contextlib
 import csv
 import io
 import os
@@ -30,11 +31,7 @@ def found_in(answer: str) -> list[str]:
     """The statements that could be checked: not questions, courtesies or headings."""
     if isinstance(structured := parsed(answer), dict):
         answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
-    parts = (
-        part
-        for sentence in prose.sentences(re.sub(r"(?s)```.*?```", "", answer) or answer)
-        for part in sentence.split("; ")
-    )
+    parts = (part for sentence in prose.sentences(prose.without_blocks(answer)) for part in sentence.split("; "))
     said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
     checkable = [part for part in said if _is_checkable(part)]
     return list(dict.fromkeys(checkable or [part for part in said if Terms(part).words]))
@@ -120,17 +117,16 @@ def _column(text: str, path: str) -> list[str]:
         if name := _heading(rows[0]):
             at = rows[0].index(name)
             cells = [row[at] if len(rows[0]) > 1 else ",".join(row) for row in rows[1:] if at < len(row)]
-            return _listed([_cell(cell) for cell in cells], path)
+            return [claim for cell in cells for claim in in_cell(cell)]
     if len(tables[0]) > 1 and min(map(len, tables[0])) > 1 and not re.search(r"[.!]\W*$", tables[0][0][-1]):
         raise ReplaykitError(f"{path} has no column of claims: it has {', '.join(tables[0][0])}. Name one `claim`.")
-    return _listed([_cell(",".join(row)) for row in tables[0]], path)
+    return [claim for row in tables[0] for claim in in_cell(",".join(row))]
 
 
-def _cell(cell: str) -> Json:
+def in_cell(cell: str) -> list[str]:
     """A cell may hold a whole list, as JSON or as Python prints it."""
-    if not cell.lstrip().startswith("["):
-        return cell
-    try:
-        return value if isinstance(value := parsed(cell), list) else ast.literal_eval(cell.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError):
-        return cell
+    value = parsed(cell) if cell.lstrip().startswith("[") else cell
+    if value == cell and cell.lstrip().startswith("["):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            value = ast.literal_eval(cell.strip())
+    return _listed(value, "A cell")

@@ -50,7 +50,13 @@ def _arithmetic(
     for pool, totals in [(own, []), ([], series), *((pool, []) for pool in pools)]:
         way = derive(number, pool, totals)
         steps = {step for n in (way.operands if way else ()) if (step := origins.get(n, everywhere.get(n)))}
-        if way and steps and way.luck <= _LUCK:
+        # A small whole number is near too many results for nearness to mean anything.
+        if (
+            way
+            and steps
+            and way.luck <= _LUCK
+            and (way.is_exact or number.digits > 2 or number.place < 1 or number.unit)
+        ):
             yield Derived(way.text, steps)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from replaykit.analysis import drawing
+
 THRESHOLD = 0.75
 
 _ACTIONS = {
@@ -63,3 +65,6 @@ class Grounding:
     @staticmethod
     def _share(hits: list[bool]) -> float | None:
         return sum(hits) / len(hits) if hits else None
+
+    def _repr_html_(self) -> str:
+        return drawing.grounding(self)

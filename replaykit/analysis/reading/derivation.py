@@ -21,6 +21,7 @@ class Derivation(NamedTuple):
     text: str
     operands: tuple[float, ...]
     luck: float
+    is_exact: bool
 
 
 def derive(number: Number, operands: Sequence[float], columns: Sequence[Sequence[float]] = ()) -> Derivation | None:
@@ -34,8 +35,8 @@ def derive(number: Number, operands: Sequence[float], columns: Sequence[Sequence
         if hits := [formula for formula in close if _gives(formula[0], number)]:
             result, template, used = min(hits, key=lambda formula: abs(formula[0] - target))
             spelled = template.format(*(f"{operand:.12g}" for operand in used))
-            sign = "=" if math.isclose(result, target) else "≈"
-            return Derivation(f"{number.text} {sign} {spelled}", used, (near - 1) * number.place / (2 * window))
+            is_exact, luck = math.isclose(result, target), (near - 1) * number.place / (2 * window)
+            return Derivation(f"{number.text} {'=' if is_exact else '≈'} {spelled}", used, luck, is_exact)
     return None
 
 

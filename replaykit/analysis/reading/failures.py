@@ -12,7 +12,7 @@ from replaykit.providers.loose import as_text, parsed
 _OPENING = re.compile(
     r"""[\s\[<*"']*(?:
         (?:(?:\w+\ ){0,2}(?:error|exception|failure)|fatal|failed)\s*(?:[:!>\]]|-\ |\(?\d{3}\b|code\b|$)
-      | error\ (?:in|on|when|while|during|from|\w+ing)\b
+      | error\ (?:in|on|when|while|during|from|(?!handling|logging|reporting|tracking)\w+ing)\b
       | (?-i:[\w.]*[a-z](?:Error|Exception))\s*[:(]
       | traceback\ \(most\ recent
       | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred

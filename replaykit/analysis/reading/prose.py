@@ -25,6 +25,11 @@ def without_code(text: str) -> str:
     return _BLOCK.sub(lambda block: "\n" if block["tagged"] or _language(block) in _RUNNABLE else block[0], text)
 
 
+def without_blocks(text: str) -> str:
+    """Without examples of code either. A block of JSON or plain text may well be the answer, so it stays."""
+    return _BLOCK.sub(lambda block: block[0] if _language(block) in ("", "json", "text") else "\n", text)
+
+
 def sentences(text: str) -> list[str]:
     """Each as it stands in the text, less any list marker. A line is at least one."""
     lines = (_MARKER.sub("", line) for line in text.splitlines())

@@ -4,6 +4,7 @@ What came back may be a tool step, or may show only in a later prompt: a code ag
 does the result of a tool that was not captured. Rules see both alike.
 """
 
+import json
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -79,15 +80,25 @@ class Turn:
         """Whether it only lays out numbered steps, under the name of a plan or because it was asked for one."""
         if self.step.tool_calls or self.code or len(re.findall(r"^\W*\d+[.)]", self.text, re.M)) < 2:
             return False
-        asked = self.messages[-1].text if self.messages else ""
-        return bool(re.search(r"\bplan\b", self.text, re.I) or _PLANNING.search(asked))
+        is_asked = any(_PLANNING.search(message.text) for message in self.messages[:1] + self.messages[-1:])
+        return is_asked or bool(
+            re.search(r"\bplan\b", self.text[:200], re.I) or re.search(r"(?im)\bplan\W*$", self.text)
+        )
 
     def restates(self, task: str) -> bool:
         return bool(task) and task[:_ECHO] in self.text
 
     @property
     def acts(self) -> bool:
-        return bool(self.calls or (self.code and self.handed_over is None) or self.results)
+        return bool(self.calls or self._code_acts or self.results)
+
+    @cached_property
+    def _code_acts(self) -> bool:
+        """Code that hands over the answer may call a tool on the way, which its prompt would have named."""
+        if not self.code or self.handed_over is None:
+            return bool(self.code)
+        called = {name for name in re.findall(r"(?<![.\w])(\w+_\w+)\(", self.code) if not _ANSWERING.search(name)}
+        return any(name in text for name in called for text in self.instructions)
 
     @property
     def results(self) -> list["Observation"]:
@@ -124,6 +135,11 @@ class Observation:
     @cached_property
     def error(self) -> str | None:
         return self.raised or (None if self.is_hearsay else failure_in(self.value))
+
+    @cached_property
+    def call(self) -> str:
+        """The same for calls that ask the same."""
+        return json.dumps([self.name, self.arguments], sort_keys=True, default=str)
 
     @property
     def is_answer(self) -> bool:
@@ -209,12 +225,7 @@ class Transcript:
 
     def _add_answers(self, step: Step, turn: Turn, answers: list[Message]) -> None:
         if not turn.calls:
-            is_output = answers and (failure_in(answers[0].text) or _is_labelled(answers[0]))
-            if is_output and not any(seen.name == CODE for seen in turn.observations):
-                # Code that calls another agent prints that agent's report.
-                has_delegated = any(later.handed_over for later in self.turns[self.turns.index(turn) + 1 :])
-                is_hearsay = has_delegated and not failure_in(answers[0].text)
-                self._observe(Observation(step, turn, CODE, turn.code, answers[0].text, is_hearsay=is_hearsay))
+            self._add_output(step, turn, answers)
             return
         captured = {seen.name for seen in turn.observations}
         for position, call in enumerate(turn.calls):
@@ -223,6 +234,18 @@ class Transcript:
             if call.name not in captured and answer:
                 is_hearsay = _is_echo(call.arguments, answer.text)
                 self._observe(Observation(step, turn, call.name, call.arguments, answer.text, is_hearsay=is_hearsay))
+
+    def _add_output(self, step: Step, turn: Turn, answers: list[Message]) -> None:
+        output = "\n".join(answer.text for answer in answers[:2] if failure_in(answer.text) or _is_labelled(answer))
+        if not output or any(seen.name == CODE for seen in turn.observations):
+            return
+        # What the code printed before it broke comes first.
+        broke = re.search(r"^Error:$", output, re.M)
+        error = output[broke.start() :] if broke else failure_in(output)
+        # Code that calls another agent prints that agent's report.
+        has_delegated = any(later.handed_over for later in self.turns[-_OPEN_TURNS:] if later.step.n > turn.step.n)
+        is_hearsay = not error and (has_delegated or _prints_itself(turn.code, output))
+        self._observe(Observation(step, turn, CODE, turn.code, output, error, is_hearsay))
 
     def _add_result(self, step: Step) -> None:
         value = obj(step.result).get("body") if step.kind == "http" else step.result
@@ -249,7 +272,7 @@ class Transcript:
             (turn for turn in own + recent if any(call.arguments == step.request for call in still_asks(turn))),
             (turn for turn in own[:1] if step.name in turn.code),
             (turn for turn in own + recent if any(still_asks(turn))),
-            (seen.cause for seen in self.observations[::-1][:_OPEN_TURNS] if seen.step.n == step.parent),
+            (seen.cause for seen in self.observations[-_OPEN_TURNS:] if seen.step.n == step.parent),
             (turn for turn in own[:1] + recent[:1] if turn.code or turn.calls or step.name in turn.text),
         )
         return next((turn for found in candidates for turn in found), None)
@@ -290,6 +313,12 @@ def _is_labelled(message: Message) -> bool:
     """Whether it is a program's output, and not a person's next remark."""
     label = r"\b(?:observation|output|result|stdout|execution logs?|exit ?code)\b[:>]"
     return message.role == "tool" or bool(re.search(label, message.text[:200], re.I))
+
+
+def _prints_itself(code: str, output: str) -> bool:
+    """Whether the code only printed sentences that it holds."""
+    lines = [line for line in output.splitlines() if line.strip() not in ("", "None") and not line.endswith(":")]
+    return bool(lines) and all(" " in line and line in code for line in lines)
 
 
 def _is_echo(arguments: Json, value: Json) -> bool:

@@ -31,8 +31,8 @@ _VALUE = re.compile(
     | (?P<clock>\d\d?:\d\d(?::\d\d)?(?:\ ?[ap]\.?m\b)?|\d\d?\ ?[ap]\.?m\b)
     | (?P<sign>(?<![\w%)])[-\u2212])?(?:(?P<currency>[$€£¥]|(?-i:USD|EUR|GBP))\ ?)?
       (?P<digits>\d{{1,3}}(?:\.\d{{3}})+,\d+|\d{{1,3}}(?:[,\u202f\xa0]\d{{3}})+(?!\d)(?:\.\d+)?|\d+,\d\d?(?=\ ?[€%])
-        |\d+(?:\.\d+)?(?:e[-+]?\d\d?\b)?|(?:{"|".join(sorted(_WORDS, key=len, reverse=True))})\b)
-      (?:(?P<scale>(?-i:[kKM]|B|bn)|\ (?:hundred|thousand|million|billion|trillion))\b)?
+        |\d+(?:\.\d+)?(?:e[-+]?\d\d?\b)?|(?a:{"|".join(sorted(_WORDS, key=len, reverse=True))})\b)
+      (?:(?P<scale>(?-i:[kKM]|B|bn)|\ (?a:hundred|thousand|million|billion|trillion))\b)?
       (?:[ -]?(?P<unit>{UNIT})|st|nd|rd|th|x)?(?![^\W_]|\.\d)
     | (?P<code>(?=[\w-]{{0,64}}\d)[^\W_]+(?:[-_][^\W_]+)*(?:\.\d+)*)
     )""",

@@ -3,7 +3,6 @@
 Calls are compared as sets and not as sequences: passing runs already differ among themselves in order and wording.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ class Course(NamedTuple):
                 seen.blamed.n,
                 seen.step.n,
                 seen.name,
-                hash((seen.name, json.dumps(seen.arguments, sort_keys=True, default=str))),
+                hash(seen.call),
                 hash(seen.error or (seen.name != CODE and seen.text)),
             )
             for seen in run.observations

@@ -125,6 +125,15 @@ def failed_calls(run: Transcript) -> Iterator[Finding]:
                 yield kind.at(turn.step, "The model call failed.", evidence, severity="high")
 
 
+def crashes(run: Transcript) -> Iterator[Finding]:
+    """A program that died on a reply that it could not read, or on its own limit of steps."""
+    finish = run.cassette.finish
+    if finish and finish.error and run.turns and run.events[-1].step.status == "ok":
+        kind, evidence = classify(finish.error)
+        if kind in (UNPARSED, BAD_ARGUMENTS, UNKNOWN_TOOL, EXHAUSTION):
+            yield kind.at(run.turns[-1].step, "The program raised this after the reply.", evidence, severity="high")
+
+
 def classify(error: str, is_code: bool = False) -> tuple[Kind, str]:
     """The kind of an error, and the line that shows it."""
     error = error if len(error) < 8000 else f"{error[:4000]}\n{error[-4000:]}"

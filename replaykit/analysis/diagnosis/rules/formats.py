@@ -37,17 +37,21 @@ INSTRUCTION = Kind(
     "Check for this in code, or repeat the instruction at the end of the prompt.",
     "Read the instructions again, and follow each of them.",
 )
+LONG_PRINTOUT = Kind(
+    "long-printout",
+    "Instruction Non-compliance",
+    "1.1",
+    "low",
+    "Cut the output in the executor.",
+    "Print no more than you are allowed to.",
+)
 
 _TOKEN = (
     r"""(?:['"`](?:\\n|\n)?(?P<quoted>[^'"`\n]{2,30})['"`]|(?P<bare><[\w/]+>|(?-i:[A-Z_]{3,}:?)(?![\w ]*[a-z]_)))"""
 )
 _REPLY = r"(?:your|each|every|the) (?:\w+ )?(?:reply|response|answer|message|plan|output|report)s?"
 _CONDITION = re.compile(r"\b(?:if|when|unless|once|not|never|don't|otherwise)\b", re.I)
-_PRINT_LIMIT = re.compile(
-    r"\b(?:print|output|display|show)\w*\b[^.\n]{0,120}?\b(?:than|most|up to|max\w*(?: of)?|first|only|exceed\w*|under"
-    r"|limit\w* (?:of|to)|within) (\d{2,6}) char",
-    re.I,
-)
+_PRINT_LIMIT = re.compile(r"\bprint[^.\n]{0,160}?\b(\d{2,6})[ -]char|\b(\d{2,6})[ -]char[^.\n]{0,60}\bprint", re.I)
 _LABELS = 200
 """Room for what a framework writes around a program's output."""
 
@@ -88,11 +92,16 @@ def unmet_formats(run: Transcript) -> Iterator[Finding]:
 def long_printouts(run: Transcript) -> Iterator[Finding]:
     for seen in run.observations:
         if seen.name == CODE and seen.cause and not seen.error:
-            limit = max((int(n) for text in seen.cause.instructions[:2] for n in _PRINT_LIMIT.findall(text)), default=0)
+            limit = max(map(_print_limit, seen.cause.instructions[:2]), default=0)
             if limit and len(seen.text) > limit + _LABELS:
                 code = seen.cause.code
                 summary = f"It printed more than the {limit} characters that it is allowed."
-                yield INSTRUCTION.at(seen.blamed, summary, prose.quote(code, max(code.rfind("print"), 0)))
+                yield LONG_PRINTOUT.at(seen.blamed, summary, prose.quote(code, max(code.rfind("print"), 0)))
+
+
+@functools.lru_cache(maxsize=256)
+def _print_limit(prompt: str) -> int:
+    return max((int(before or after) for before, after in _PRINT_LIMIT.findall(prompt)), default=0)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,13 +1,12 @@
 """Runs that go round in circles, or stop before the work is done."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from replaykit.analysis.diagnosis.result import Finding
-from replaykit.analysis.diagnosis.rules.errors import EXHAUSTION
+from replaykit.analysis.diagnosis.rules.errors import EXHAUSTION, classify
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.transcript import CODE, Observation, Transcript, Turn
@@ -53,6 +52,14 @@ SKIPPED_PLAN = Kind(
     "Refuse a final answer until the plan's look-ups have been made.",
     "Carry out the steps of your plan before you answer.",
 )
+UNUSED_TOOL = Kind(
+    "unused-tool",
+    "Tool Selection Errors",
+    "2.6",
+    "medium",
+    "Require a tool call on the first step.",
+    "Use the tool that your plan names.",
+)
 
 _LOOP = 3
 _LONG_LOOP = 5
@@ -73,32 +80,57 @@ _LOOK_UP = re.compile(
 
 
 def repeated_calls(run: Transcript) -> Iterator[Finding]:
-    """The same call with the same result. Polling that comes to an end is not a loop, nor is a look-up now and then."""
-    streaks: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
-    progress: dict[str, int] = defaultdict(int)
-    answers: set[tuple[str, ...]] = set()
-    last: dict[tuple[str, ...], Observation] = {}
+    """The same call with the same result, and nothing new learnt between. Polling that comes to an end is no loop."""
+    streaks: dict[tuple[object, ...], list[Observation]] = defaultdict(list)
+    learnt: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    last: dict[tuple[str, str], Observation] = {}
     for seen in run.observations:
-        if seen.is_hearsay and not seen.error:
-            continue
-        agent = seen.blamed.agent
-        call = (agent, seen.name, json.dumps(seen.arguments, sort_keys=True, default=str))
-        result = (*call, re.sub(r"(?im)^call id: .*", "", seen.error or seen.text))
-        progress[agent] += result not in answers and not seen.error
-        answers.add(result)
-        streaks[*result, "" if seen.error or seen.is_write else str(progress[agent])].append(seen)
-        last[call] = seen
-    for key, streak in streaks.items():
-        first, steps = streak[0], list({seen.blamed.n: seen.blamed for seen in streak}.values())
-        what, evidence = ("the same code" if first.name == CODE else first.name), as_text(first.arguments or first.name)
-        repeats = tuple(step.n for step in steps[1:-1])
-        if not first.error and not key[-1] and len(steps) > 1:
-            summary = f"It ran {what} {len(steps)} times with the same arguments, and each took effect."
-            yield REPEATED_WRITE.at(steps[-1], summary, evidence, tool=first.name, repeats=repeats)
-        elif len(steps) >= _LOOP and (last[key[:3]] in streak or (first.error and len(steps) >= _LONG_LOOP)):
-            summary = f"It ran {what} {len(steps)} times, and got the same {'error' if first.error else 'result'}."
-            severity = "high" if len(steps) >= _LONG_LOOP else "medium"
-            yield LOOP.at(steps[-1], summary, evidence, tool=first.name, repeats=repeats, severity=severity)
+        if not (seen.is_hearsay or seen.error or seen.is_write):
+            agent = seen.blamed.agent
+            learnt[agent].add((seen.call, _gist(seen.text)))
+            streaks[agent, seen.call, _gist(seen.text), len(learnt[agent])].append(seen)
+            last[agent, seen.call] = seen
+    for streak in streaks.values():
+        if last[streak[0].blamed.agent, streak[0].call] is streak[-1]:
+            yield from _repeated(LOOP, streak, _LOOP, "and got the same result")
+
+
+def repeated_errors(run: Transcript) -> Iterator[Finding]:
+    """A few retries that get past an outage are no loop. Running into one's own mistake again and again is."""
+    streaks: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
+    last_success = {seen.name: seen.step.n for seen in run.observations if not seen.error}
+    for seen in run.observations:
+        if seen.error:
+            streaks[seen.blamed.agent, seen.name, _gist(seen.error)].append(seen)
+    for (_, name, error), streak in streaks.items():
+        is_outage = not classify(error, name == CODE)[0].hint
+        is_over = last_success.get(name, 0) > streak[-1].step.n
+        yield from _repeated(LOOP, streak, _LONG_LOOP if is_outage and is_over else _LOOP, "and got the same error")
+
+
+def repeated_writes(run: Transcript) -> Iterator[Finding]:
+    """The same write twice, with no other write between that might have undone it."""
+    writes = (seen for seen in run.observations if seen.is_write and not seen.error and not seen.is_hearsay)
+    for _, streak in groupby(writes, key=lambda seen: seen.call):
+        yield from _repeated(REPEATED_WRITE, list(streak), 2, "with the same arguments, and each went through")
+
+
+def _repeated(kind: Kind, streak: list[Observation], least: int, how: str) -> Iterator[Finding]:
+    """On the last repeat, as TRAIL's labels are."""
+    if len(streak) >= least and streak[0].cause:
+        first, last = streak[0], streak[-1]
+        yield kind.at(
+            last.blamed,
+            f"It ran {'code' if first.name == CODE else first.name} {len(streak)} times, {how}.",
+            as_text(last.arguments or last.name),
+            tool=None if first.name == CODE else first.name,
+            repeats=tuple(dict.fromkeys(seen.blamed.n for seen in streak[1:] if seen.blamed is not last.blamed)),
+            severity="high" if len(streak) >= _LONG_LOOP else kind.severity,
+        )
+
+
+def _gist(result: str) -> str:
+    return re.sub(r"(?im)^call id: .*", "", result)
 
 
 def repeated_replies(run: Transcript) -> Iterator[Finding]:
@@ -161,6 +193,12 @@ def skipped_plan(run: Transcript) -> Iterator[Finding]:
         if not any(turn.acts for turn in run.turns if turn.agent == answer.agent or turn.step.n < plan.step.n):
             summary = f"It answered without making any look-up that the plan at step {plan.step.n} called for."
             yield SKIPPED_PLAN.at(answer.step, summary, prose.quote(plan.text, look_up.end()), shown_at=plan.step.n)
+            offered = " ".join([*answer.tools, *(m.text for m in answer.messages if m.role == "system")])
+            named = (name for name in re.finditer(r"\b[a-z]+_\w+", plan.text) if name[0] in offered)
+            if tool := next((name for name in named if name[0] not in answer.text), None):
+                summary = f"Its plan chose {tool[0]}, and it answered without it."
+                evidence = prose.quote(plan.text, tool.start())
+                yield UNUSED_TOOL.at(answer.step, summary, evidence, tool=tool[0], shown_at=plan.step.n)
 
 
 def cut_replies(run: Transcript) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from replaykit.analysis.diagnosis.result import Finding, Severity
 from replaykit.analysis.diagnosis.rules.kind import Kind
@@ -33,6 +34,7 @@ WRONG_REFERENCE = Kind(
 _ILLUSTRATION = re.compile(r"e\.g\.|\b(?:example|such as|for instance|like|if)\b", re.I)
 _SETTING = re.compile(r"limit|max|size|timeout|offset|radius|count|top|page|port|width|height|length|seed|line", re.I)
 _FEW_OPERANDS = 16
+_RECENT = 40
 
 
 class _Known:
@@ -45,12 +47,15 @@ class _Known:
         if text not in self._texts:
             self._texts[text] = text.casefold()
 
+    def newest(self) -> list[str]:
+        return list(islice(reversed(self._texts), _RECENT))
+
     def has(self, value: Value) -> bool:
         spelled = re.sub(r"^[^\w]+", "", value.text.casefold())
         if isinstance(value, Code):
             return any(spelled in text for text in reversed(self._texts.values()))
         holders = (text for text in reversed(self._texts.values()) if spelled in text)
-        if any(re.search(rf"(?<![^\W_])(?<![.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
+        if any(re.search(rf"(?<![\d.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
             return True
         return any(_covers(value, other) for text in reversed(self._texts) for other in values_in(text))
 
@@ -81,14 +86,18 @@ def _coined(turn: Turn, known: _Known, is_last: bool) -> Iterator[Finding]:
         for leaf in prose.leaves(argument)
         if " " not in str(leaf) and not _SETTING.search(name)  # Free text is the model's to write.
     ]
-    if not turn.is_plan:
-        clauses = (part for said in prose.sentences(turn.words) for part in re.split("; |, and ", said))
+    if not turn.is_plan and "\n@@ " not in turn.words:  # The numbers in code or a patch are the model's to choose.
+        clauses = (
+            part for said in prose.sentences(prose.without_blocks(turn.words)) for part in re.split("; |, and ", said)
+        )
         statements += [(said, said, None) for said in clauses if not _ILLUSTRATION.search(said)]
+    # A log of outputs has no prompts, so whatever came before must stand in for them.
+    shown = [message.text for message in turn.messages[:-_RECENT:-1]] or known.newest()
     own: list[float] = []
     for text, whole, call in statements:
         for value in values_in(text):
             if _is_particular(value, call) and not known.has(value):
-                operands = _operands(turn, whole) if isinstance(value, Number) else []
+                operands = _operands(shown, whole) if isinstance(value, Number) else []
                 numbers = [*reversed(own), *(n for part in operands for n in part.numbers)]
                 if not (isinstance(value, Number) and derive(value, numbers, [*columns(operands), own])):
                     yield _finding(turn, value, whole, call, len(set(numbers)), is_last)
@@ -130,7 +139,7 @@ def _covers(value: Value, source: Value) -> bool:
     return value.agrees(source)
 
 
-def _operands(turn: Turn, statement: str) -> list[Passage]:
+def _operands(shown: list[str], statement: str) -> list[Passage]:
     """What the turn was shown, newest first, less what is about another thing of the statement's kind."""
     subjects = {value.text for value in values_in(statement) if isinstance(value, Code)}
     shapes = set(map(shape, subjects))
@@ -139,8 +148,8 @@ def _operands(turn: Turn, statement: str) -> list[Passage]:
         rivals = {value.text for value in part.values if isinstance(value, Code) and shape(value.text) in shapes}
         return bool(rivals) and rivals.isdisjoint(subjects)
 
-    shown = (part for message in turn.messages[:-40:-1] for part in passages(message.text[:20_000]))
-    return [part for part in shown if part.numbers and not is_about_another(part)]
+    parts = (part for text in shown for part in passages(text[:20_000]))
+    return [part for part in parts if part.numbers and not is_about_another(part)]
 
 
 def wrong_references(run: Transcript) -> Iterator[Finding]:

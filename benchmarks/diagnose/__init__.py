@@ -1,0 +1,1 @@
+"""Score diagnosis, grounding and triage, each beside a constant guess."""

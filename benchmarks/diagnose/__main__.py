@@ -1,0 +1,51 @@
+"""Score diagnosis, grounding and triage, and print the tables. A part whose data is absent is skipped."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.diagnose import atlas, decisive, lab, tau, trail
+
+_PARTS = ("lab", "tau-bench", "who-and-when", "code-agents", "mcp-atlas", "triage", "trail", "trace-elephant")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.diagnose", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--data", type=Path, help="a folder that holds tau-bench/, who-and-when/ and mcp-atlas/")
+    parser.add_argument("--trail", type=Path, help="a folder with TRAIL's traces and labels, at any depth")
+    parser.add_argument("--trace-elephant", type=Path, help="a folder with TraceElephant's runs, at any depth")
+    parser.add_argument("--lab", type=Path, default=Path("build/blame"), help="where the lab's failures are kept")
+    parser.add_argument("--seeds", default="test", help="which of the lab's failures")
+    parser.add_argument("--count", type=int, default=320, help="the lab's failures, and the code agent's runs")
+    parser.add_argument("--blame", action="store_true", help="run blame where it has no saved answer: hours")
+    parser.add_argument("--triage-runs", type=int, default=10_000)
+    options = parser.parse_args()
+    if min(options.count, options.triage_runs) < 1:
+        parser.error("--count and --triage-runs must be 1 or more")
+
+    def within(name: str) -> tuple[str, Path | None]:
+        return "--data", options.data and options.data / name
+
+    parts: dict[str, tuple[Callable[[Path], str], str, Path | None]] = {
+        "lab": (lambda _: lab.report(options.lab.absolute(), options.seeds, options.count, options.blame), "", Path()),
+        "tau-bench": (tau.report, *within("tau-bench")),
+        "who-and-when": (decisive.who_and_when, *within("who-and-when")),
+        "code-agents": (lambda _: trail.own_report(options.count), "", Path()),
+        "mcp-atlas": (atlas.report, *within("mcp-atlas")),
+        "triage": (lambda folder: tau.triage_report(folder, options.triage_runs), *within("tau-bench")),
+        "trail": (trail.report, "--trail", options.trail),
+        "trace-elephant": (decisive.trace_elephant, "--trace-elephant", options.trace_elephant),
+    }
+    print("Rules alone, with no judge. Brackets hold 95% intervals: Wilson's for shares, a bootstrap's for F1.")
+    for name in options.parts:
+        report, flag, folder = parts[name]
+        if folder is None:
+            text = f"Skipped: give its folder with {flag}."
+        else:
+            text = report(folder) if folder.is_dir() and any(folder.iterdir()) else f"Skipped: nothing is in {folder}."
+        print(f"\n## {name}\n\n{text}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
