@@ -147,9 +147,6 @@ class Run:
         """A call that is to be made for real, as it may be sent."""
         return call
 
-    def is_break(self, ticket: Ticket) -> bool:
-        return False
-
     def escape(self, kind: str, name: str, scope: Scope) -> None:
         """The program is about to reach the world by a way that no adapter covers."""
         where = origins.user_frame()
