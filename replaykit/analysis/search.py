@@ -1,17 +1,19 @@
 """Find runs in a store by tag, outcome, time or text."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from replaykit.cassette import files
+from replaykit import interop
 from replaykit.cassette.format import dumps
 from replaykit.cassette.model import Cassette
 from replaykit.cassette.reader import load
 from replaykit.errors import CassetteError
+from replaykit.providers.loose import without
 
 _DOWNLOADS = 8
 
@@ -22,7 +24,7 @@ class Query:
 
     tags: Mapping[str, str] = field(default_factory=dict)
     outcome: str | None = None
-    """pass, fail, or unfinished for a run that has neither."""
+    """One of the words of `_ending`."""
     since: datetime | None = None
     until: datetime | None = None
     text: str = ""
@@ -31,7 +33,7 @@ class Query:
         created = cassette.header.created
         return (
             self.tags.items() <= cassette.tags.items()
-            and self.outcome in (None, cassette.outcome or "unfinished")
+            and self.outcome in (None, _ending(cassette))
             and (self.since is None or created >= self.since.timestamp())
             and (self.until is None or created <= self.until.timestamp())
             and (not self.text or self._is_in(cassette))
@@ -51,6 +53,7 @@ class Entry:
     path: str
     created: datetime
     outcome: str | None
+    ending: str
     complete: bool
     steps: int
     tags: dict[str, str]
@@ -67,7 +70,7 @@ class Found:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "runs": [asdict(run) | {"created": run.created.isoformat()} for run in self.runs],
+            "runs": [without(asdict(run), "ending") | {"created": run.created.isoformat()} for run in self.runs],
             "unreadable": [{"path": path, "reason": reason} for path, reason in self.unreadable.items()],
         }
 
@@ -75,16 +78,20 @@ class Found:
 def search(store: str, query: Query) -> Found:
     unreadable: dict[str, str] = {}
 
-    def look_at(path: str) -> Entry | None:
+    def look_at(path: str) -> list[Entry]:
         try:
-            cassette = load(path)
-            return _entry(cassette) if query.matches(cassette) else None
+            found = [load(path)] if "://" in path else interop.each_run(path)
+            return [_entry(cassette) for cassette in found if query.matches(cassette)]
         except CassetteError as error:
-            unreadable[path] = str(error)
-            return None
+            if path == store:
+                raise
+            if path.endswith(".jsonl"):  # A project's folders are full of JSON and YAML that are no traces.
+                unreadable[path] = str(error)
+            return []
 
     with ThreadPoolExecutor(_DOWNLOADS if "://" in store else 1) as pool:
-        runs = [entry for entry in pool.map(look_at, files.cassettes_in(store)) if entry]
+        paths = [store] if os.path.isfile(store) else interop.files_in(store)
+        runs = [entry for entries in pool.map(look_at, paths) for entry in entries]
     return Found(sorted(runs, key=lambda run: run.created, reverse=True), dict(sorted(unreadable.items())))
 
 
@@ -93,12 +100,18 @@ def _entry(cassette: Cassette) -> Entry:
         path=cassette.path,
         created=datetime.fromtimestamp(cassette.header.created, UTC),
         outcome=cassette.outcome,
+        ending=_ending(cassette),
         complete=cassette.complete,
         steps=len(cassette.steps),
         tags=cassette.tags,
         error=cassette.finish.error if cassette.finish else None,
-        output=cassette.output[-200:],
+        output=cassette.output[:200] if cassette.is_import else cassette.output[-200:],
     )
+
+
+def _ending(cassette: Cassette) -> str:
+    """Most traces do not say whether their run passed."""
+    return cassette.outcome or ("unknown" if cassette.is_import and cassette.finish else "unfinished")
 
 
 def _texts(cassette: Cassette) -> Iterator[str]:

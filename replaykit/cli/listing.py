@@ -18,9 +18,11 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 def ls(
-    store: Annotated[str, Argument(metavar="DIR", help="A folder, or a URL such as s3://bucket/incidents.")],
+    store: Annotated[
+        str, Argument(metavar="DIR", help="A folder, a trace file, or a URL such as s3://bucket/incidents.")
+    ],
     tag: Annotated[list[str] | None, o.many("--tag", "KEY=VALUE", "Only runs with this tag.")] = None,
-    outcome: Annotated[str | None, Option(metavar="pass|fail|unfinished", help="Only runs that ended so.")] = None,
+    outcome: Annotated[str | None, Option(metavar="WORD", help="Only pass, fail, unfinished or unknown.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="From this ISO time, or this long ago: 2h, 3d.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Up to this time.")] = None,
     text: Annotated[str, Option("--text", metavar="TEXT", help="Only runs that hold this, in any case.")] = "",
@@ -29,8 +31,8 @@ def ls(
     """Find recorded runs, newest first."""
     from replaykit.analysis.search import Query, search
 
-    if outcome not in (None, "pass", "fail", "unfinished"):
-        raise ReplaykitError(f"--outcome {outcome} is not an outcome. Give pass, fail or unfinished.")
+    if outcome not in (None, "pass", "fail", "unfinished", "unknown"):
+        raise ReplaykitError(f"--outcome {outcome} is not an outcome. Give pass, fail, unfinished or unknown.")
     query = Query(o.pairs("--tag", "KEY=VALUE", tag), outcome, _time("--since", since), _time("--until", until), text)
     found = search(store, query)
     if as_json:
@@ -62,4 +64,4 @@ def _line(run: "Entry") -> str:
     notes += ["(incomplete)"] * bool(run.outcome and not run.complete)
     summary = one_line(" ".join([*notes, run.error or run.output]), 100)
     when, steps = f"{run.created.astimezone():%Y-%m-%d %H:%M:%S}", plural(run.steps, "step")
-    return printable(f"{when}  {run.outcome or 'unfinished':10}  {steps:>9}  {run.path}  {summary}".rstrip())
+    return printable(f"{when}  {run.ending:10}  {steps:>9}  {run.path}  {summary}".rstrip())

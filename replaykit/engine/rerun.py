@@ -184,6 +184,8 @@ class Rerun(Run):
             self._order.mark(twin, False)
         elif self._ran_uncaptured(call):
             return None
+        elif self._is_import and call.effect in ENTERED and not twin:
+            pass  # Tracers may give such a call no span. What it does inside is matched.
         elif not self._forks or self._owes_kept_step(scope.lane):
             if twin:  # It was recorded, but later than a step that the program has skipped.
                 raise self.halt(self._explain.left_over(self._left_over(), None))

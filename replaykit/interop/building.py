@@ -131,9 +131,9 @@ class Builder:
         if entry.kind != "model":
             return Call(entry.kind, entry.name, effect=entry.effect or "write"), [dumps(entry.request)]
         parts = ['{"messages":[']
+        earlier, self._texts = self._texts, {}
         for message in entry.messages:
-            if id(message) not in self._texts:
-                self._texts[id(message)] = dumps(without(message, chat.FAILED))
+            self._texts[id(message)] = earlier.get(id(message)) or dumps(without(message, chat.FAILED))
             parts += self._texts[id(message)], ","
         parts[max(1, len(parts) - 1) :] = ["]," + dumps(entry.request)[1:] if entry.request else "]}"]
         return Call("model", entry.name, effect="read", api=API), parts
@@ -155,7 +155,7 @@ class Builder:
         models = [entry for entry in entries if entry.kind == "model" and not entry.wire]
         lacks = dict(self.trace.lacks)
         if all(entry.start is None for entry in entries):
-            lacks["timing"] = "no step has a time or a duration"
+            lacks["timing"] = "steps are in the order given, and the run is dated by its file"
         if models and not any(entry.usage for entry in models):
             lacks["usage"] = "no model call has a count of tokens"
         if any(entry.result and entry.result.get("tool_calls") and "tools" not in entry.request for entry in models):

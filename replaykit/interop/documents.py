@@ -54,7 +54,7 @@ def narrowed(piece: str) -> str:
     """JSON with its rare wide characters escaped. One emoji would make Python spend four bytes on every character."""
     if piece.isascii():
         return piece
-    are_rare = len(piece.encode()) < 1.1 * len(piece)
+    are_rare = len(piece.encode()) < 1.4 * len(piece)  # Beyond that, two bytes for every character is less.
     return (_WIDE if are_rare else _WIDEST).sub(lambda match: json.dumps(match[0])[1:-1], piece)
 
 

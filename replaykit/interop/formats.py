@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from replaykit.errors import CassetteError
 from replaykit.interop import bodies, chat, conversations, documents, trace_elephant, vcr, who_and_when
 from replaykit.interop.spans import assembly, jaeger, langfuse, otlp, plain, protobuf
 from replaykit.interop.spans.span import Log, Span
@@ -14,7 +15,7 @@ from replaykit.text import one_line, plural
 _WHOLE_RUNS = (vcr.read, who_and_when.read, conversations.read)
 _SPANS = (otlp.read, jaeger.read, langfuse.read, plain.read)
 _KNOWN = (
-    "replaykit reads its own cassettes, OpenTelemetry, Jaeger, Tempo, Langfuse, lists of messages, "
+    "The traces that replaykit reads are OpenTelemetry, Jaeger, Tempo, Langfuse, lists of messages, "
     "tau-bench, TRAIL, Who&When, TraceElephant and VCR"
 )
 
@@ -57,7 +58,9 @@ def _contents(path: str) -> Iterator[Trace | Span | Log]:
         elif chat.is_message(record):
             messages.append(record)
         elif "replaykit" in obj(record):
-            raise Unreadable("it is a cassette that was compressed or reformatted. Unpack it, or use the original")
+            raise CassetteError(
+                f"{path} is a cassette that was compressed or reformatted. Unpack it, or use the original."
+            )
         else:
             keys = f", with the keys {one_line(', '.join(record), 60)}," if obj(record) else ""
             raise Unreadable(f"{place}{keys} is in no known format. {_KNOWN}")
@@ -79,7 +82,7 @@ def _records(path: str) -> Iterator[tuple[Json, str]]:
     head = next(pieces, "")
     if head.lstrip("\ufeff \t\r\n")[:1] not in "{[":
         if not vcr.recognises(head):
-            raise Unreadable(f"it is not JSON, protobuf or a VCR cassette, from line 1 on. {_KNOWN}")
+            raise Unreadable(f"from line 1 on, it is not JSON, protobuf or VCR's YAML. {_KNOWN}")
         yield vcr.load(head + "".join(pieces)), "the YAML"
         return
     del data  # A large file is in memory no more than twice at once.

@@ -68,13 +68,15 @@ def completed(entries: list[Entry], call_ids: Mapping[Entry, str]) -> list[Entry
             ]
         elif namesakes := [pair for pair in untraced if pair[1].name == entry.name]:
             by_id = (pair for pair in namesakes if pair[0].get("id") == call_ids.get(entry))
-            by_arguments = (pair for pair in namesakes if pair[1].request == entry.request)
+            by_arguments = (pair for pair in namesakes if _values(pair[1].request) == _values(entry.request))
             untraced.remove(pair := next(by_id, None) or next(by_arguments, namesakes[0]))
             traced[pair[1]] = entry
     for told, places in meanwhile.items():  # Inner calls were answered first.
         _adopt(traced.get(told, told), told.request, [entries[place] for place in places], asked, traced)
     for told, entry in traced.items():
-        entry.request = told.request if entry.request is None else entry.request
+        # LangChain's tracers give a lone argument without its name.
+        is_nameless = list(obj(entry.request)) == ["input"] and len(obj(told.request)) == 1
+        entry.request = told.request if entry.request is None or is_nameless else entry.request
         entry.result = told.result if entry.result is None and not entry.error else entry.result
         entry.agent = told.agent if entry.agent == "main" else entry.agent
     for entry in entries:
@@ -99,6 +101,10 @@ def _adopt(
             tool.effect = "agent"
             for inner in (entry, *(traced.get(told, told) for told in asked[entry])):
                 inner.parent = tool
+
+
+def _values(arguments: Json) -> Json:
+    return list(arguments.values()) if len(obj(arguments)) == 1 else arguments
 
 
 def _latest_results(messages: list[Object]) -> Iterator[Object]:

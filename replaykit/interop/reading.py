@@ -116,11 +116,13 @@ def _explained(file: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        raise CassetteError(f"{file} cannot be read: {error}.") from None
+        raise CassetteError(f"{file} is not a replaykit cassette, and cannot be read as a trace: {error}.") from None
     except RecursionError:
         raise CassetteError(f"{file} cannot be read: a value in it {documents.TOO_DEEP}.") from None
     except FileNotFoundError:
-        raise CassetteError(f"{file} does not exist. Name a cassette or a trace file.") from None
+        raise CassetteError(
+            f"{file} does not exist. Record one with: replaykit record -o run.jsonl -- python agent.py"
+        ) from None
     except IsADirectoryError:
         raise CassetteError(f"{file} is a folder. Name one of the cassettes or trace files in it.") from None
     except OSError as error:

@@ -8,15 +8,17 @@ from datetime import UTC, datetime
 from rich.console import Console
 from rich.text import Text
 
-from replaykit.cassette.format import dumps
+from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette, Step
 from replaykit.cli import terminal
 from replaykit.providers import Json, Message, ToolCall
+from replaykit.providers.loose import obj
 from replaykit.text import one_line, plural, printable
 
 OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", None: "bold yellow"}
 _KIND_STYLES = {"input": "white", "model": "cyan", "tool": "magenta", "http": "blue"}
 _SOURCES = {"stub": "stubbed", "today": "today's world"}
+_NOTES = {"source": "Not in the source:", "call": "Not in the source: the result of", "error": "Error in"}
 
 
 def show(cassette: Cassette) -> None:
@@ -45,6 +47,7 @@ def show_steps(steps: list[Step]) -> None:
     console = terminal.console()
     for step in steps:
         facts = " · ".join([f"{one_line(step.agent, 60)} ({step.role})", step.status, *_facts(step)])
+        facts += f" · source id {one_line(step.source_id, 60)}" if step.source_id else ""
         console.print(Text.assemble((f"Step {step.n}: {title(step)}", "bold"), (f"  {facts}", "dim")))
         sections = [(message.role, _said(message)) for message in step.messages]
         if not sections and step.kind != "input":
@@ -54,7 +57,7 @@ def show_steps(steps: list[Step]) -> None:
             sections.append(("reply", _said(Message("assistant", step.text or "", step.tool_calls))))
         elif step.outcome and not (step.error and step.result is None):
             sections.append(("result", _pretty(step.result)))
-        for name, text in [*sections, ("error", step.error or "")]:
+        for name, text in [*sections, ("error", step.error or ""), ("incomplete", step.incomplete or "")]:
             if text:
                 console.print(Text(f"\n{printable(name)}", "bold red" if name == "error" else "bold cyan"))
                 console.print(textwrap.indent(printable(text), "  "))
@@ -62,7 +65,7 @@ def show_steps(steps: list[Step]) -> None:
 
 
 def title(step: Step) -> str:
-    return "input" if step.kind == "input" else f"{step.kind} {one_line(step.name, 70)}"
+    return step.kind if step.name == step.kind else f"{step.kind} {one_line(step.name, 70)}"
 
 
 def result_of(step: Step) -> str:
@@ -74,7 +77,13 @@ def result_of(step: Step) -> str:
     if step.kind == "http" and step.result:
         cut = f" ({step.error})" if step.outcome and step.outcome.error else ""
         return f"{step.result['status']} {_compact(step.result['body'])}{cut}"
-    return step.error or dumps(step.result)
+    if step.outcome and step.outcome.lost and step.result is None:
+        return "(not stored)"
+    if step.kind == "input" and list(obj(step.result)) == ["text"]:
+        return _compact(step.result["text"]) or "(nothing)"
+    # A tool's JSON text would otherwise be shown with every quote escaped.
+    is_json = isinstance(step.result, str) and isinstance(parse(step.result), dict | list)
+    return step.error or (step.result if is_json else dumps(step.result))
 
 
 def _heading(console: Console, cassette: Cassette) -> None:
@@ -89,6 +98,8 @@ def _heading(console: Console, cassette: Cassette) -> None:
         facts.append(header.program.target)
     facts += (f"{name}={value}" for name, value in cassette.tags.items())
     console.print(Text.assemble((printable(cassette.path), "bold"), (f"  {one_line(' · '.join(facts), 400)}", "dim")))
+    if header.source and cassette.is_import:
+        console.print(one_line(f"Imported from {header.source.file} ({header.source.format})", 400))
     if header.parent and header.parent.fork_at:
         edits = f" with {', '.join(header.parent.edits)}" * bool(header.parent.edits)
         console.print(one_line(f"A fork of {header.parent.path}{edits}, live from step {header.parent.fork_at}", 400))
@@ -107,10 +118,14 @@ def _footing(console: Console, cassette: Cassette) -> None:
     for gap in cassette.gaps:
         console.print(Text(f"Incomplete: {one_line(gap, 300)}", "yellow"))
     for entry in cassette.uncaptured:
-        console.print(Text(one_line(f"Not captured: {entry.kind} {entry.name}: {entry.reason}", 300), "yellow"))
+        opening = _NOTES.get(entry.kind, f"Not captured: {entry.kind}")
+        style = "dim" if entry.kind == "source" else "yellow"
+        console.print(Text(one_line(f"{opening} {entry.name}: {entry.reason}", 300), style))
 
 
 def _facts(step: Step) -> Iterator[str]:
+    if step.incomplete:
+        yield "incomplete"
     if step.end and step.end.edited:
         yield "edited"
     if step.end and step.end.source in _SOURCES:
@@ -149,4 +164,6 @@ def _compact(value: Json) -> str:
 
 
 def _pretty(value: Json) -> str:
+    if isinstance(value, str) and isinstance(parse(value), dict | list):
+        return value
     return json.dumps(value, indent=2, ensure_ascii=False)

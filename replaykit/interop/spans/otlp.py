@@ -82,5 +82,5 @@ def _value(typed: Json) -> Json:
         if kind in ("intValue", "int_value") and string(value).removeprefix("-").isdecimal():
             return int(value[:20])
         if value is not None:
-            return value
+            return sys.intern(value) if type(value) is str else value  # Each call repeats the history.
     return None
