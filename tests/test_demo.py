@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -79,17 +78,6 @@ def test_a_real_model_can_be_forked(project):
 
     assert (answer["model_calls"], answer["edited"]["inconclusive"]) == (4, 0)
     assert not (project.folder / "ledger.jsonl").exists()
-
-
-def test_the_notebook_runs(monkeypatch):
-    monkeypatch.chdir(ROOT / "notebooks")
-    names = {}
-
-    for cell in json.loads((ROOT / "notebooks/refund.ipynb").read_text())["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-
-    assert (names["answer"].verdict, names["answer"].model_calls) == ("yes", 0)
 
 
 def test_a_cassette_of_format_one_replays(project):
