@@ -186,11 +186,11 @@ def test_a_reply_that_the_program_could_not_read_is_found(tmp_path):
 def test_a_limit_on_printing_must_be_kept():
     task = user("Fix the bug. Never print more than 100 characters.")
 
-    assert found(task, runs_code("print(tree)", "file\n" * 200), says("Looking.")) == [(2, "instruction")]
+    assert found(task, runs_code("print(tree)", "file\n" * 200), says("Looking.")) == [(2, "long-printout")]
     assert found(task, runs_code("print(tree[:100])", "file\n" * 20), says("Looking.")) == []
 
 
-@pytest.mark.parametrize("result", [{"state": "pending"}, "Error: card declined", {"status": "failed"}])
+@pytest.mark.parametrize("result", [{"state": "pending"}, "Error: card declined", "Error: 503", {"status": "failed"}])
 def test_success_may_not_be_claimed_after_an_error_or_an_unfinished_state(result):
     steps = ASK + calls("issue_refund", ORDER, result)
     diagnosis = diagnose(run_of(steps, says("Your refund has been processed.")))

@@ -142,7 +142,9 @@ def test_a_models_own_words_handed_back_support_nothing():
 
 
 def test_a_write_that_went_through_supports_its_arguments():
-    assert ground(run_of(ASK, calls("issue_refund", {"amount": 45}, "ok"), says("I refunded $45."))).coverage == 1
+    for claim in ("I refunded $45.", "I have successfully refunded it."):
+        for result, coverage in (("ok", 1), ("Error: 503", 0)):
+            assert ground(run_of(ASK, calls("issue_refund", {"amount": 45}, result), says(claim))).coverage == coverage
 
 
 FIRST, SECOND = "It cost $1,200, or 1.100 €.", "It goes to Leeds."

@@ -11,7 +11,7 @@ from benchmarks.blame import trials
 from benchmarks.blame.methods import Answer
 from benchmarks.blame.tables import share, table
 from replaykit.analysis.diagnosis import diagnose
-from replaykit.providers import Json, Message
+from replaykit.providers import Json
 from scenarios.lab import incidents
 from scenarios.lab.planting import HARMLESS, MISTAKES
 from scenarios.lab.world import Mark, World
@@ -30,14 +30,6 @@ class _OutputsOnly(replaykit.Step):
 
     @property
     def request(self) -> Json:
-        return {}
-
-    @property
-    def messages(self) -> list[Message]:
-        return []
-
-    @property
-    def tools(self) -> dict[str, Json]:
         return {}
 
 

@@ -18,7 +18,9 @@ def guess(run: Transcript, findings: Sequence[Finding]) -> tuple[Step | None, st
     if findings:
         gravest = min(findings, key=lambda finding: finding.rank)
         if gravest.severity != "low":
-            return run.cassette.step(gravest.rank[1]), "It is the earliest of the gravest findings."
+            return run.cassette.step(
+                gravest.first_step
+            ), "It has the gravest finding, or the earliest mistake among the gravest."
     return _without_evidence(run, findings)
 
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from replaykit.analysis import drawing
-from replaykit.analysis.diagnosis.taxonomy import MAST
+from replaykit.analysis.diagnosis.taxonomy import MAST, OUTAGES
 
 Severity = Literal["low", "medium", "high"]
 SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high")
@@ -40,9 +40,13 @@ class Finding:
         return f"{self.trail}; MAST {self.mast} {MAST[self.mast]}" if self.mast else self.trail
 
     @property
-    def rank(self) -> tuple[int, int]:
-        """Gravest first, then earliest: later trouble tends to follow from earlier."""
-        return -SEVERITIES.index(self.severity), min((self.step, *self.repeats))
+    def first_step(self) -> int:
+        return min((self.step, *self.repeats))
+
+    @property
+    def rank(self) -> tuple[int, bool, int]:
+        """Gravest first. Then a mistake before the outage that may have set it off, and then the earliest."""
+        return -SEVERITIES.index(self.severity), self.trail in OUTAGES, self.first_step
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ TRAIL = {
     "Incorrect Memory Usage": "relies on stale or wrong memory",
 }
 
+OUTAGES = frozenset({"Rate Limiting", "Authentication Errors", "Service Errors", "Timeout Issues"})
+"""What happens to an agent, and is not its doing."""
+
 MAST = {
     "1.1": "Disobey task specification",
     "1.2": "Disobey role specification",

@@ -60,7 +60,7 @@ def read(claims: Claims) -> list[str]:
 
 def _is_checkable(sentence: str) -> bool:
     terms = Terms(sentence)
-    is_outcome = len(terms.words) > 1 and (terms.state or states.success_claimed(sentence))
+    is_outcome = terms.words.keys() - {terms.state} and (terms.state or states.success_claimed(sentence))
     return bool(terms.values or terms.names or is_outcome)
 
 

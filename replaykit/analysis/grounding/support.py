@@ -92,8 +92,8 @@ class Support:
         plain = terms.words.keys() - set().union(*terms.names.values()) or set(terms.words)
         wanted = plain - self._question.stems or plain
         # An action that succeeded is done, in whatever words its result says so.
-        absent = wanted - {"done"} if self._claims_success and len(terms.words) > 1 else set(wanted)
-        absent = absent or terms.words.keys() - {"done"}
+        implied = {"done"} if self._claims_success else set()
+        absent = wanted - implied or plain - implied or set(wanted)
         sought = len(absent)
         for source in filter(self._is_about_subject, self._sources):
             if held := absent & (source.stems | stems(source.asked)):

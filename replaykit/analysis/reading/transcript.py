@@ -14,9 +14,10 @@ from functools import cached_property
 from replaykit.analysis.reading import prose, states
 from replaykit.analysis.reading.failures import failure_in
 from replaykit.analysis.roles import Roles
+from replaykit.cassette import conversations
 from replaykit.cassette.model import Cassette, Step
-from replaykit.providers import Json, Message, ToolCall
-from replaykit.providers.loose import as_text, obj
+from replaykit.providers import APIS, Json, Message, ToolCall
+from replaykit.providers.loose import as_text, obj, without
 
 CODE = "code"
 """The name of an observation that running a reply's code gave."""
@@ -24,6 +25,7 @@ CODE = "code"
 _ANSWERING = re.compile(r"final_?(?:answer|result|output|response)|submit_?answer|^(?:finish|respond|answer)$", re.I)
 _PROGRAM_OUTPUT = re.compile(r"\s*(?:exit ?(?:code|status)\b|Traceback \(most|.{0,40}\bexited with\b)", re.I)
 _PLANNING = re.compile(r"\b(?:make|write|develop|draft|create|build)\b[^.\n]{0,60}\b(?:plan|survey)\b", re.I)
+_HISTORY = ("messages", "input", "contents", "tools")
 _ECHO = 80
 _OPEN_TURNS = 32
 
@@ -35,6 +37,9 @@ class Turn:
     step: Step
     role: str
     messages: list[Message]
+    tools: dict[str, Json]
+    settings: dict[str, Json]
+    """The rest of its request."""
     text: str
     observations: list["Observation"] = field(default_factory=list)
     is_followed_by_user: bool = False
@@ -48,10 +53,6 @@ class Turn:
     def calls(self) -> list[ToolCall]:
         """Less those that only hand over the answer."""
         return [call for call in self.step.tool_calls if not _ANSWERING.search(call.name)]
-
-    @cached_property
-    def tools(self) -> dict[str, Json]:
-        return self.step.tools
 
     @cached_property
     def code(self) -> str:
@@ -164,7 +165,6 @@ class Transcript:
         self.by_agent: dict[str, list[Turn]] = {}
         self.events: list[Turn | Observation] = []
         self._roles = roles or Roles(cassette, {}, {})
-        self._texts: dict[str, str] = {}
         self._unanswered: deque[Turn] = deque(maxlen=_OPEN_TURNS)
         for step in cassette.steps:
             if step.kind == "model":
@@ -196,10 +196,9 @@ class Transcript:
         return said if said and (not output or said in output) else output
 
     def _add_reply(self, step: Step) -> None:
-        # Every request repeats the history. Sharing its strings keeps memory linear.
-        messages = [
-            Message(m.role, self._texts.setdefault(m.text, m.text), m.tool_calls, m.call_id) for m in step.messages
-        ]
+        # Each request repeats the whole history, so it is parsed once and only its small parts are kept.
+        request, api = step.request, APIS.get(step.start.api or "")
+        messages, tools = (conversations.messages(api, request), api.tools(request)) if api else ([], {})
         text, before = step.text or "", self.turns[-1] if self.turns else None
         if before and before.agent != step.agent and _PROGRAM_OUTPUT.match(text):
             # In a group chat, the executor is one more speaker.
@@ -211,7 +210,7 @@ class Transcript:
             if (answers := _answers_to(waiting, messages)) is not None:
                 self._unanswered.remove(waiting)
                 self._add_answers(step, waiting, answers)
-        turn = Turn(step, self._roles.of(step).name, messages, text)
+        turn = Turn(step, self._roles.of(step).name, messages, tools, without(request, *_HISTORY), text)
         own = self.by_agent.setdefault(turn.agent, [])
         if own and not own[-1].acts:
             own[-1].is_followed_by_user = bool(_answers_to(own[-1], messages))

@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from replaykit import interop
 from replaykit.analysis.diagnosis import Finding, Rule
@@ -14,12 +13,10 @@ from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.triage.partings import Course, partings
 from replaykit.analysis.triage.result import Group, Match, Task, Triage
 from replaykit.analysis.triage.signatures import signature_of
-from replaykit.cassette import files
 from replaykit.cassette.model import Cassette
 from replaykit.errors import CassetteError
 from replaykit.text import one_line, plural
 
-_SUFFIXES = (".jsonl", ".json", ".ndjson", ".yaml", ".yml", ".gz")
 _TASK_TAGS = ("task_id", "task")
 
 
@@ -32,7 +29,7 @@ def triage(
     progress: Callable[[int, int, str], None] = lambda done, total, note: None,
 ) -> Triage:
     """`match` are new incidents to look for among the groups. `by` is the tag that names a run's task."""
-    own, paths = loaded(rules), _files_in(os.fspath(store))
+    own, paths = loaded(rules), [os.fspath(store)] if os.path.isfile(store) else interop.files_in(os.fspath(store))
     groups: dict[str, Group] = {}
     tasks: dict[str, dict[str, list[Course]]] = defaultdict(lambda: {"pass": [], "fail": []})
     names: dict[str, str] = {}
@@ -60,15 +57,6 @@ def triage(
     ]
     matches = [_match(cassette, own, groups) for cassette in match]
     return Triage(runs, passed, sorted(groups.values(), key=lambda group: -group.count), repeated, matches, unreadable)
-
-
-def _files_in(store: str) -> list[str]:
-    if os.path.isfile(store):
-        return [store]
-    if not os.path.isdir(store):
-        return files.cassettes_in(store)
-    found = (path for path in Path(store).rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
-    return sorted(str(path) for path in found if not any(part[0] == "." for part in path.relative_to(store).parts))
 
 
 def _runs_in(path: str, unreadable: dict[str, str]) -> Iterator[Cassette]:

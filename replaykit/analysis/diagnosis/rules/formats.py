@@ -11,7 +11,7 @@ from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.transcript import CODE, Transcript, Turn
-from replaykit.providers.loose import as_text, at, obj, parsed
+from replaykit.providers.loose import as_text, at, parsed
 
 UNPARSED = Kind(
     "unparsed",
@@ -117,7 +117,7 @@ def _sentence_of(match: re.Match[str]) -> str:
 
 
 def _ending(match: re.Match[str], turn: Turn) -> str | None:
-    token, request = match["quoted"] or match["bare"], obj(turn.step.request)
+    token, request = match["quoted"] or match["bare"], turn.settings
     # A server leaves out the stop sequence that it stopped at.
     stops = as_text(
         [request.get("stop"), request.get("stop_sequences"), at(request, "generationConfig", "stopSequences")]
@@ -168,7 +168,7 @@ def _is_answer(turn: Turn) -> bool:
 
 
 def _is_structured(turn: Turn) -> bool:
-    request = obj(turn.step.request)
+    request = turn.settings
     formats = (request.get("response_format"), at(request, "text", "format"), at(request, "output_config", "format"))
     is_gemini = at(request, "generationConfig", "responseMimeType") == "application/json"
     return is_gemini or any(at(form, "type") in ("json_object", "json_schema") for form in formats)
