@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from replaykit.cassette.model import Cassette
     from replaykit.viewer.asking import Setting
 
-_BLAME_FLAGS = ("--role", "--like", "--try", "--stronger-model", "--confidence", "--budget")
+_BLAME_FLAGS = ("--role", "--like", "--try", "--stronger-model", "--confidence", "--budget", "--max-calls")
 _WHAT_IF_FLAGS = ("--set", "--raise", "--self-check", "--reread", "--once", "--from", "--samples")
 
 
@@ -38,15 +38,20 @@ def view(
     no_open: Annotated[bool, Option("--no-open", help="Print the address, and open no browser.")] = False,
     role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
     like: Annotated[list[str] | None, o.many("--like", "FILE", "A passing run, whose steps may repair.")] = None,
+    tries: Annotated[list[str] | None, o.many("--try", "EDIT", "An edit that may repair the run.")] = None,
     stronger_model: Annotated[str | None, Option(metavar="NAME", help="A model that may repair a step.")] = None,
     budget: Annotated[int | None, Option(metavar="PROBES", help="Probes at most for blame.  [default: 300]")] = None,
+    max_calls: Annotated[int | None, Option(metavar="N", help="Model calls at most for blame.")] = None,
     expect: o.Expect = None,
     check: o.Check = None,
+    grounded: o.Grounded = None,
+    claims: o.Claims = None,
     stub: o.Stub = None,
     ignore: o.Ignore = None,
     model: o.Model = None,
     model_url: o.ModelUrl = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     timeout: o.Timeout = None,
     max_steps: o.MaxSteps = None,
     as_json: o.AsJson = False,
@@ -67,6 +72,8 @@ def view(
         viewer = Viewer(library, asker, port)
         for reason in library.skipped:
             terminal.say(f"Skipped: {reason}")
+        if len(roots := library.roots()) == 1 and (refusal := asker.offer(library.open(roots[0].id)).get("refusal")):
+            terminal.say(f"What-if and blame are off. {refusal}")
         terminal.say(f"Showing {plural(len(library.entries), 'run')} from {file}. Ctrl-C ends the viewer.")
         if as_json:
             terminal.print_json({"url": viewer.url})
@@ -123,7 +130,7 @@ def _write(file: str, output: str, setting: "Setting", as_json: bool) -> None:
     if as_json:
         terminal.print_json({"report": output})
     else:
-        print(printable(f"Wrote {output}. It holds the run's prompts and results: share it as you would {file}."))
+        print(printable(f"Wrote {output}. It holds every prompt and result: share it as you would {file}."))
 
 
 def _setting(context: typer.Context) -> "Setting":
@@ -136,6 +143,7 @@ def _setting(context: typer.Context) -> "Setting":
         options=given | {"stubs": stubs},
         roles=o.pairs("--role", "AGENT=ROLE", given["role"]),
         like=given["like"] or (),
+        candidates=o.edits(given["tries"]),
         shared_words=o.shared(context),
         blame_words=_words(context, _BLAME_FLAGS),
     )

@@ -18,6 +18,8 @@ class Question:
     """What was asked, as the command's arguments."""
     command: str
     state: Literal["running", "answered", "stopped", "failed"] = "running"
+    is_stopping: bool = False
+    """It stops when the next probe ends."""
     answer: dict[str, Any] | None = None
     """For a what-if that is running, the answer so far."""
     done: int = 0

@@ -17,6 +17,7 @@ from replaykit import questions
 from replaykit.analysis import forks
 from replaykit.analysis.blame.evidence import Spend
 from replaykit.analysis.checks import Judge
+from replaykit.analysis.roles import Roles
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette
@@ -43,6 +44,7 @@ class Setting:
     """A session's."""
     roles: Mapping[str, str] = field(default_factory=dict)
     like: Sequence[str] = ()
+    candidates: Sequence[Edit] = ()
     shared_words: Sequence[str] = ()
     """The arguments that make a command run and judge the program as the page does."""
     blame_words: Sequence[str] = ()
@@ -67,7 +69,6 @@ class Asker:
         self._library = library
         self._forks = tempfile.TemporaryDirectory(prefix="replaykit-forks-", ignore_cleanup_errors=True)
         self._lock = threading.Lock()
-        self._stop = threading.Event()
         self._worker: threading.Thread | None = None
 
     def session(self, cassette: Cassette, samples: int | None = None) -> Session:
@@ -76,8 +77,8 @@ class Asker:
 
     def check_setting(self) -> None:
         """Refuse a bad option at the start. A run that cannot be probed is no error: it can still be read."""
-        given = self.setting.options
-        Judge(given.get("expect"), given.get("check"))
+        Judge.of(self.setting.options)
+        Roles(self._library.open(0), {}, self.setting.roles)
         for path in self.setting.like:
             load(path)
         if self.setting.program:
@@ -95,7 +96,6 @@ class Asker:
             "program": str(session.program),
             "samples": session.options.get("samples", questions.SAMPLES),
             "budget": session.options.get("budget", questions.BUDGET),
-            "blame": self._command("blame", cassette, self.setting.blame_words),
         }
 
     def check(self, run: int, flags: object) -> dict[str, Any]:
@@ -136,13 +136,14 @@ class Asker:
             self._advance(question, spent.probes, budget)
 
         def work() -> dict[str, Any]:
-            answer = questions.blame(session, setting.roles, setting.like, (), None, progress)
+            answer = questions.blame(session, setting.roles, setting.like, setting.candidates, None, progress)
             return answers.of_blame(answer, cassette.path, setting.shared_words)
 
         self._start(question, work)
 
     def stop(self) -> None:
-        self._stop.set()
+        for question in self.asked:
+            question.is_stopping = question.state == "running"
 
     def close(self) -> None:
         self.stop()
@@ -155,7 +156,7 @@ class Asker:
 
     def _advance(self, question: Question, done: int, total: int) -> None:
         question.done, question.total = done, total
-        if self._stop.is_set():
+        if question.is_stopping:
             raise _Stopped
 
     def _start(self, question: Question, work: Callable[[], dict[str, Any]]) -> None:
@@ -174,7 +175,6 @@ class Asker:
         with self._lock:
             if any(other.state == "running" for other in self.asked):
                 raise ReplaykitError("Another question is still being answered. Wait for it, or stop it.")
-            self._stop.clear()
             self.asked.append(question)
             self._worker = threading.Thread(target=settle, daemon=True)
             self._worker.start()

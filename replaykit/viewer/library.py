@@ -6,11 +6,9 @@ import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from replaykit import interop
-from replaykit.cassette import files
 from replaykit.cassette.model import Cassette
 from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.text import one_line
@@ -42,6 +40,8 @@ class Library:
         self.skipped: list[str] = []
         """Why each file that is left out could not be read."""
         self.open = functools.lru_cache(_KEPT_OPEN)(lambda id: self.entry(id).read())
+        self._by_identity: dict[str | None, Entry] = {}
+        self._forks: dict[str | None, list[Entry]] = {}
         self._lock = threading.Lock()
 
     @classmethod
@@ -51,8 +51,7 @@ class Library:
             for cassette in interop.each_run(place):
                 library.hold(cassette)
             return library
-        traces = sorted(str(path) for path in Path(place).glob("*.json") if path.is_file())
-        for path in files.cassettes_in(place) + traces:
+        for path in interop.files_in(place):
             try:
                 library.add(path)
             except CassetteError as error:
@@ -79,14 +78,13 @@ class Library:
         return self.entries[id]
 
     def parent(self, entry: Entry) -> Entry | None:
-        return next((other for other in self.entries if other.identity == entry.parent != entry.identity), None)
+        return self._by_identity.get(entry.parent)
 
     def forks(self, entry: Entry) -> list[Entry]:
-        return [other for other in self.entries if other.parent == entry.identity != other.identity]
+        return [*self._forks.get(entry.identity, ())]
 
     def roots(self) -> list[Entry]:
-        known = {entry.identity for entry in self.entries}
-        return [entry for entry in self.entries if entry.parent not in known] or self.entries
+        return [entry for entry in self.entries if self.parent(entry) is None] or self.entries
 
     def _enter(self, cassette: Cassette, read: Callable[[], Cassette]) -> Entry:
         header, finish = cassette.header, cassette.finish
@@ -104,7 +102,8 @@ class Library:
         }
         with self._lock:
             id = len(self.entries)
-            self.entries.append(
-                Entry(id, read, header.id, header.parent.id if header.parent else None, {"id": id} | facts)
-            )
-            return self.entries[id]
+            entry = Entry(id, read, header.id, header.parent.id if header.parent else None, {"id": id} | facts)
+            self.entries.append(entry)
+            self._by_identity.setdefault(entry.identity, entry)
+            self._forks.setdefault(entry.parent, []).append(entry)
+        return entry

@@ -21,6 +21,7 @@ def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
     status = finish and finish.exit_status and f"exit status {finish.exit_status}"
     return {
         "program": cassette.header.program and cassette.header.program.target,
+        "fork_of": cassette.header.parent and cassette.header.parent.path,
         "output": cassette.output,
         "error": (finish and (finish.error or (finish.stop and finish.stop.message))) or status or None,
         "warnings": [

@@ -54,7 +54,7 @@ class Site:
         return (
             entry.facts
             | runs.outline(cassette, Roles(cassette, {}, self._roles))
-            | {"parent": parent and parent.facts, "probing": self.asker and self.asker.offer(cassette)}
+            | {"parent": parent and parent.id, "probing": self.asker and self.asker.offer(cassette)}
         )
 
     def _tree(self, entry: Entry, above: set[int]) -> list[dict[str, Any]]:

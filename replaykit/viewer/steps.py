@@ -5,6 +5,7 @@ Recorded values go to the page as text, because JavaScript would round a long id
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette, Step
 from replaykit.engine import paths
 from replaykit.providers import Json, Message, ToolCall
-from replaykit.text import one_line
+from replaykit.text import one_line, printable
 
 _PREVIEW = 160
 _MOST_FIELDS = 40
@@ -56,8 +57,8 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
         "error": step.error,
         "request": (dumps(step.request) if step.kind == "http" else step.call.body) or None,
         "result": dumps(step.result) if has_result else None,
-        "request_fields": None if is_chat or step.request is None else _fields(step.request, "request"),
-        "result_fields": _fields(step.result, "result") if has_result and not is_chat else None,
+        "request_fields": None if is_chat or step.request is None else _fields(step, "request"),
+        "result_fields": _fields(step, "result") if has_result and not is_chat else None,
     }
 
 
@@ -148,8 +149,11 @@ def _words(message: Message) -> str:
     return "\n".join(filter(None, [message.text, *(f"{c.name}({_arguments(c)})" for c in message.tool_calls)]))
 
 
-def _fields(value: Json, part: str) -> list[dict[str, str]]:
-    """Each value inside `value`, with its path and as it is typed in an edit. Empty if a table would be too long."""
+def _fields(step: Step, part: str) -> list[dict[str, str]]:
+    """Each value in a request or result, with its path and as it is typed in an edit. Empty if there are too many."""
+    value = getattr(step, part)
+    if step.kind == "http" and isinstance(value, dict):
+        value = {key: item for key, item in value.items() if key != "headers"}  # They would bury the body.
     leaves = list(itertools.islice(_leaves(value, (part,), into_text=True), _MOST_FIELDS + 1))
     return [
         {"target": paths.spell(path), "label": paths.spell(path[1:]), "text": _typed(leaf)}
@@ -167,7 +171,11 @@ def _leaves(value: Json, path: paths.Path, into_text: bool) -> Iterator[tuple[pa
 
 
 def _typed(value: Json) -> str:
-    return value if isinstance(value, str) and parse(value) == value else dumps(value)
+    if not isinstance(value, str):
+        return dumps(value)
+    if printable(text := value.replace("\r\n", "\n")) != text:
+        return json.dumps(value)  # A text box would hide these characters, or obey them.
+    return value if parse(value) == value else dumps(value)
 
 
 def _plain(value: Json) -> str:

@@ -48,7 +48,7 @@ function panel() {
   const { answer, done, total, model_calls: calls } = question;
   if (question.state === "running") {
     return [
-      heading("Blame", stopButton()),
+      heading("Blame", stopButton(question)),
       h("p.verdict", h("b.working", "Searching for the decisive step")),
       h("progress", { value: done, max: total || 1 }),
       note(
@@ -78,6 +78,7 @@ function panel() {
     isFound
       ? chain(answer)
       : [h("p.verdict", h("b.inconclusive", "Inconclusive: no step is blamed")), h("p", answer.reason)],
+    answer.mode && note(`The kind of failure: ${answer.mode} `, unprobed()),
     chart && [h("h3", "Chance of passing, drawn afresh from a step"), chart],
     answer.path.length > 1 && [h("h3", "Path of the fault ", unprobed()), path(answer.path)],
     answer.rescue ? rescue(answer) : commandLine(question.command),

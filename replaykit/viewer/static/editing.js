@@ -33,6 +33,7 @@ export function editor(target, recorded, { label = target, spell = (text) => tex
     event.preventDefault();
     if (state.edits.size) byId("draft").requestSubmit();
   });
+  box.setSelectionRange(0, 0);
   refresh();
   return box;
 }

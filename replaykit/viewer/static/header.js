@@ -6,7 +6,7 @@ import { fileName, moment, plural, shorten } from "./format.js";
 import { address } from "./navigation.js";
 import { outcomeBadge, stepLink, unprobed } from "./parts.js";
 import { isLive } from "./source.js";
-import { blamed, state, update, watch } from "./state.js";
+import { blamed, findingsOn, state, update, watch } from "./state.js";
 
 const MOST_WARNINGS = 20;
 
@@ -21,7 +21,7 @@ export function startHeader() {
 
 function drawIdentity() {
   const { run, library } = state;
-  const name = run ? (run.parent ? fileName(run.path) : run.path) : library.title;
+  const name = run ? (run.parent !== null ? fileName(run.path) : run.path) : library.title;
   const tokens = run?.steps.reduce((sum, step) => sum + (step.tokens ? step.tokens[0] + step.tokens[1] : 0), 0);
   const facts = run
     ? [plural(run.length, "step"), tokens && plural(tokens, "token"), run.created && moment(run.created), run.program]
@@ -51,7 +51,7 @@ function drawVerdict() {
     h(
       ".story",
       why(),
-      run.parent && lineage(run),
+      run.fork_of && lineage(run),
       ending("Error", run.error),
       ending("Output", output),
       warnings.length > 0 &&
@@ -73,16 +73,16 @@ function why() {
     "Look first at ",
     stepLink(diagnosis.decisive_step),
     ". ",
-    h("span.plain", diagnosis.reason),
+    h("span.plain", findingsOn(diagnosis.decisive_step)[0]?.summary ?? diagnosis.reason),
     " ",
     unprobed(),
   );
 }
 
-function lineage({ parent, edits, fork_at, id }) {
-  const link = h("a", { href: address({ run: parent.id, fork: id }) }, fileName(parent.path));
+function lineage({ parent, fork_of: path, edits, fork_at: from, id }) {
+  const link = parent === null ? path : h("a", { href: address({ run: parent, fork: id }) }, fileName(path));
   const change = edits.length > 0 && [" with ", h("code", shorten(edits.join(", "), 120))];
-  return h("p.why", "A fork of ", link, change, fork_at && `, live from step ${fork_at}.`);
+  return h("p.why", "A fork of ", link, change, from && `, live from step ${from}.`);
 }
 
 /** A program's last words are the ones that matter. */

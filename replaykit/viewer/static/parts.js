@@ -57,7 +57,8 @@ export function askButton(selector, label, action, flags) {
 }
 
 /** While probes run, panels are redrawn between a press and its release, so a click would be lost. */
-export function stopButton() {
+export function stopButton(question) {
+  if (question.is_stopping) return h("span.faint", "Stopping after the next probe");
   const stop = () => ask("stop").catch(complain);
   return h("button.quiet.small", { type: "button", onpointerdown: stop, onclick: (e) => e.detail || stop() }, "Stop");
 }

@@ -9,7 +9,8 @@ const SHOWN_AT_FIRST = 6;
 const MOST_SOURCES = 8;
 
 export function startReadings() {
-  watch(["diagnosis"], () => show(byId("findings"), state.diagnosis && findings(state.diagnosis)));
+  const waiting = () => [heading("Findings"), h("p.note.working", "Reading the trace")];
+  watch(["run", "diagnosis"], () => show(byId("findings"), state.diagnosis ? findings(state.diagnosis) : waiting()));
   watch(["grounding"], () => show(byId("claims"), state.grounding && claims(state.grounding)));
 }
 

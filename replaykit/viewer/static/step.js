@@ -121,7 +121,7 @@ function raising({ n, kind }) {
   const placeholder = kind === "tool" ? "TimeoutError, or KeyError: order" : "503, or TimeoutError";
   const target = `${n}.raise`;
   const [button, place] = editOnDemand("Make this step fail…", target, null, () => editor(target, "", { placeholder }));
-  return button && h("section.raising", button, place);
+  return button && h("section.raising", button, h("h3", "Fail with"), place);
 }
 
 function raw({ request, result, error }) {

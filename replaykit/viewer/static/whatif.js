@@ -25,7 +25,7 @@ export function startWhatIf() {
     show(
       byId("whatif"),
       latest && [
-        heading("What if", isRunning ? stopButton() : state.forks.length > 0 && toForks),
+        heading("What if", isRunning ? stopButton(latest) : state.forks.length > 0 && toForks),
         h("p.verdict", verdict(latest)),
         change(latest),
         evidence(latest),
