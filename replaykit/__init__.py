@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from replaykit.capture.tools import tool
     from replaykit.cassette.model import Cassette, Step
     from replaykit.cassette.reader import load
+    from replaykit.interop.exporting import Exported, export
+    from replaykit.interop.importing import Imported, import_traces
     from replaykit.runner.blocks import record
     from replaykit.runner.entrypoints import entrypoint, tag
 
@@ -32,8 +34,10 @@ __all__ = [
     "CassetteError",
     "Diagnosis",
     "Divergence",
+    "Exported",
     "Finding",
     "Grounding",
+    "Imported",
     "Replay",
     "ReplaykitError",
     "Step",
@@ -45,7 +49,9 @@ __all__ = [
     "blame",
     "diagnose",
     "entrypoint",
+    "export",
     "ground",
+    "import_traces",
     "load",
     "outcome",
     "record",
@@ -70,6 +76,8 @@ _HOMES = {
     "capture.tools": ["tool"],
     "cassette.model": ["Cassette", "Step"],
     "cassette.reader": ["load"],
+    "interop.exporting": ["Exported", "export"],
+    "interop.importing": ["Imported", "import_traces"],
     "runner.blocks": ["record"],
     "runner.entrypoints": ["entrypoint", "tag"],
 }

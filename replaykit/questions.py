@@ -48,7 +48,9 @@ def what_if(
     total = samples * (1 + whatif.has_control(session.plan, edits))
     with session.prober(total) as prober:
         folder = None if save_to is None else str(save_to)
-        return whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
+        answer = whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
+    answer.continuation = "transcript" if session.is_continuation else None
+    return answer
 
 
 def blame(
@@ -95,6 +97,7 @@ def blame(
     # A finished search is not reused unasked: the model behind a URL may have changed since.
     if not (search.is_unfinished or save_to):
         journal.discard()
+    answer.continuation = "transcript" if session.is_continuation else None
     return answer
 
 

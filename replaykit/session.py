@@ -13,11 +13,11 @@ from replaykit import config
 from replaykit.analysis import probes, replay
 from replaykit.analysis.checks import Judge
 from replaykit.cassette.model import Cassette
-from replaykit.cassette.reader import load
 from replaykit.engine import scope as scopes
 from replaykit.engine.matching import Ignored
 from replaykit.engine.plan import Plan
 from replaykit.errors import ReplaykitError
+from replaykit.interop import open_run, reading, transcript
 from replaykit.runner import cluster, processes, programs
 from replaykit.text import plural, printable
 
@@ -31,7 +31,7 @@ class Session:
     def __init__(self, cassette: str | Path | Cassette, program: Sequence[str] | str | None, **options: Any) -> None:
         if (scope := scopes.current()) and scope.run.is_rerun:
             sys.exit(0)  # A script that records a block and then replays it would start itself for ever.
-        self.cassette = cassette if isinstance(cassette, Cassette) else load(cassette)
+        self.cassette = cassette if isinstance(cassette, Cassette) else _on_disk(cassette)
         settings = config.settings()
         self.options = settings | {name: value for name, value in options.items() if value is not None}
         for name in _POSITIVE:
@@ -58,7 +58,11 @@ class Session:
                 "and the tool would then act twice. Use --stub, or probe on this machine."
             )
         probes.refuse_if_unsafe(self.cassette, self.plan.allow)
-        self.program = programs.typed(command) if command else programs.recorded(self.cassette)
+        self.is_continuation = bool(self.cassette.header.source and not command)
+        if self.is_continuation:
+            self.program = transcript.program(self.cassette, self.options)
+        else:
+            self.program = programs.typed(command) if command else programs.recorded(self.cassette)
 
     def replay(
         self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None, save_to: str | Path | None = None
@@ -87,7 +91,9 @@ class Session:
 
     def _announce(self, doing: str, runs: int) -> None:
         program = self.program
-        if program.args is None and program.kind != "entrypoint":
+        if self.is_continuation:
+            shown = f"its transcript, continued against {self.plan.model_url}"
+        elif program.args is None and program.kind != "entrypoint":
             recorded = self.cassette.steps[0].result
             shown = f"{program} {shlex.join(map(str, recorded.get('args', ())))}".strip()
         else:
@@ -95,6 +101,15 @@ class Session:
         _say(f"{doing} {self.cassette.path} with: {shown}")
         for name in self.plan.allow:
             _say(f"--allow: {name} may run for real in {'each of up to ' * (runs > 1)}{plural(runs, 'run')}.")
+
+
+def _on_disk(path: str | Path) -> Cassette:
+    """Each rerun's process reads the cassette from its file, so a trace will not do."""
+    cassette = open_run(path)
+    if not reading.is_cassette(cassette.path):
+        source = shlex.quote(str(path))
+        raise ReplaykitError(f"{path} is a trace. To run it again, first: replaykit import {source} -o cassettes")
+    return cassette
 
 
 def _say(text: str) -> None:

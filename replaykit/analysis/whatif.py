@@ -33,6 +33,8 @@ class WhatIf:
     outputs: dict[str, str] = field(default_factory=dict)
     """The commonest output of each arm."""
     saved: list[str] = field(default_factory=list)
+    continuation: str | None = None
+    """Is "transcript" if an import was continued without the agent's code."""
 
     @property
     def verdict(self) -> Literal["yes", "no", "sometimes", "inconclusive"]:

@@ -52,6 +52,8 @@ class Blame:
     tokens: int = 0
     resumed: int = 0
     """Probes taken over from an unfinished search. They are not in the three counts above."""
+    continuation: str | None = None
+    """Is "transcript" if an import was continued without the agent's code."""
 
     def to_json(self) -> dict[str, Any]:
         rescue = self.rescue

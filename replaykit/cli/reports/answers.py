@@ -13,6 +13,7 @@ from replaykit.cassette.format import dumps
 from replaykit.cli import terminal
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit
+from replaykit.interop import transcript
 from replaykit.text import one_line, plural, printable
 
 _VERDICTS = {
@@ -48,6 +49,8 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     console.print()
     if len(arms) > 1 and answer.edited.finished:
         console.print(_DIFFERENCES[answer.difference])
+    if answer.continuation:
+        console.print(Text(transcript.NOTE, "yellow"))
     if answer.reason:
         console.print(Text(f"Inconclusive probes: {printable(answer.reason)}", "yellow"))
     listed(console, "Held, not run", answer.held)

@@ -12,6 +12,7 @@ from replaykit.cassette.model import Cassette
 from replaykit.cli import terminal
 from replaykit.cli.reports.answers import listed, row
 from replaykit.cli.reports.timeline import result_of, title
+from replaykit.interop import transcript
 from replaykit.text import one_line, plural, printable
 
 
@@ -22,6 +23,8 @@ def so_far(spent: Spend, budget: int) -> tuple[int, int, str]:
 def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
     """`options` are those of the user's that a `whatif` needs to judge and run the program alike."""
     console = terminal.console()
+    if blame.continuation and blame.probes:
+        console.print(Text(f"{transcript.NOTE}\n", "yellow"))
     if blame.verdict == "not_failed":
         console.print(Text("The run did not fail, so there is nothing to blame.", "bold green"))
         console.print(
