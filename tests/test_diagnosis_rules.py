@@ -55,6 +55,7 @@ def rules_of(diagnosis):
         ("Error: order not found", "Resource Not Found"),
         ("cat: notes.txt: No such file or directory", "Resource Not Found"),
         ({"success": False, "message": "503 Service Unavailable"}, "Service Errors"),
+        ("HTTP 400: unsupported value", "Formatting Errors"),
         ("MemoryError: ", "Resource Exhaustion"),
         ("ModuleNotFoundError: No module named 'x'", "Environment Setup Errors"),
         ("Call id: c1\nError:\nf() got an unexpected keyword argument 'timeout'", "Formatting Errors"),
@@ -228,6 +229,12 @@ def test_only_the_step_that_coined_a_value_is_named():
 
 def test_a_chat_with_no_tools_may_know_things():
     assert found(user("How high is Everest?"), says("8,849 m. I checked the records.")) == []
+
+
+def test_a_search_that_the_provider_runs_is_a_source(tmp_path):
+    request = {"messages": ASK, "tools": [*TOOLS, {"type": "web_search"}]}
+
+    assert recorded(tmp_path, ("main", request, says("I searched, and it is $731.19."))).findings == []
 
 
 def test_a_look_up_must_follow_the_records_reference():

@@ -16,6 +16,7 @@ from replaykit.analysis.reading.values import Code, Number, Value
 from replaykit.analysis.reading.words import stems
 
 _NEGATED = re.compile(r"\b(?:no|not|never|cannot|false|none|unable)\b|n['\u2019]t\b", re.I)
+_OPERANDS = 12
 _SHORT, _LONG = 120, 1000
 
 
@@ -68,7 +69,8 @@ class Support:
         return not is_common or bool(mentions or self._terms.words.keys() & stems(part.text)) or not self._terms.words
 
     def _derive(self, number: Number) -> bool:
-        stated = [value.amount for value in self._terms.values if isinstance(value, Number) and value is not number]
+        nearby = self._terms.values[:_OPERANDS]
+        stated = [value.amount for value in nearby if isinstance(value, Number) and value is not number]
         given = [operand for part in self._question.passages for operand in part.numbers]
         for way in derivations(number, stated, given, self._sources, self._places):
             self.derivations.append(way.text)

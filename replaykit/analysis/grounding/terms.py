@@ -13,11 +13,14 @@ _COMMON = frozenset(
     we were what when where which while who whose will with within would yes you your""".split()  # noqa: SIM905
 )
 _NEGATIONS = frozenset({"no", "not", "never", "cannot", "t"})
+_ORDINAL = re.compile(r"(?<=[a-z]) \d:(?!\d)")
+"""As in "Flight 1:", which numbers a label and claims nothing."""
 _CAPITALISED = re.compile(r"(?<!\w)[A-ZÀ-Þ][^\W\d_]+(?:[ -][A-ZÀ-Þ][^\W\d_]+)*")
 
 
 class Terms:
     def __init__(self, claim: str) -> None:
+        claim = _ORDINAL.sub(":", claim)
         self.values = values_in(claim)
         self.subjects = {value.text.casefold() for value in self.values if isinstance(value, Code)}
         for value in self.values:

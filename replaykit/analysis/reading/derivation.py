@@ -80,6 +80,7 @@ def _triples(pool: Sequence[float]) -> Iterator[Formula]:
                 yield c - a - b, "{2} - {0} - {1}", (a, b, c)
                 yield (a + b) * c, "({} + {}) * {}", (a, b, c)
                 yield abs(a - b) * c, "({} - {}) * {}", (max(a, b), min(a, b), c)
+                yield a * b / c, "{} * {} / {}", (a, b, c)
                 yield a * b + c, "{} * {} + {}", (a, b, c)
     for a, b in permutations(pool, 2):
         if 0 < b < 100:

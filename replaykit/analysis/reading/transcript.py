@@ -17,7 +17,7 @@ from replaykit.analysis.roles import Roles
 from replaykit.cassette import conversations
 from replaykit.cassette.model import Cassette, Step
 from replaykit.providers import APIS, Json, Message, ToolCall
-from replaykit.providers.loose import as_text, obj, without
+from replaykit.providers.loose import as_text, at, obj, objects, without
 
 CODE = "code"
 """The name of an observation that running a reply's code gave."""
@@ -25,6 +25,7 @@ CODE = "code"
 _ANSWERING = re.compile(r"final_?(?:answer|result|output|response)|submit_?answer|^(?:finish|respond|answer)$", re.I)
 _PROGRAM_OUTPUT = re.compile(r"\s*(?:exit ?(?:code|status)\b|Traceback \(most|.{0,40}\bexited with\b)", re.I)
 _PLANNING = re.compile(r"\b(?:make|write|develop|draft|create|build)\b[^.\n]{0,60}\b(?:plan|survey)\b", re.I)
+_HOSTED = re.compile(r"search|fetch|code_?(?:interpreter|execution)|url_?context|\bmcp\b", re.I)
 _HISTORY = ("messages", "input", "contents", "tools")
 _ECHO = 80
 _OPEN_TURNS = 32
@@ -42,6 +43,8 @@ class Turn:
     """The rest of its request."""
     text: str
     observations: list["Observation"] = field(default_factory=list)
+    has_hosted_tools: bool = False
+    """Whether the provider could run tools of its own, such as a search, whose results are no steps."""
     is_followed_by_user: bool = False
     """Whether somebody answered it, and the agent went on in the same conversation."""
 
@@ -79,7 +82,7 @@ class Turn:
     @cached_property
     def is_plan(self) -> bool:
         """Whether it only lays out numbered steps, under the name of a plan or because it was asked for one."""
-        if self.step.tool_calls or self.code or len(re.findall(r"^\W*\d+[.)]", self.text, re.M)) < 2:
+        if self.step.tool_calls or self.code or len(re.findall(r"^[^\w\n]*\d+[.)]", self.text, re.M)) < 2:
             return False
         is_asked = any(_PLANNING.search(message.text) for message in self.messages[:1] + self.messages[-1:])
         return is_asked or bool(
@@ -179,7 +182,9 @@ class Transcript:
 
     @cached_property
     def shows_tools(self) -> bool:
-        """False for a bare chat log, whose agents may have had sources that it leaves out."""
+        """False where agents may have had sources that the trace leaves out, as in a bare chat log."""
+        if any(turn.has_hosted_tools for turn in self.turns):
+            return False
         return bool(self.observations) or any(turn.tools or turn.handed_over for turn in self.turns)
 
     @cached_property
@@ -211,6 +216,9 @@ class Transcript:
                 self._unanswered.remove(waiting)
                 self._add_answers(step, waiting, answers)
         turn = Turn(step, self._roles.of(step).name, messages, tools, without(request, *_HISTORY), text)
+        turn.has_hosted_tools = any(
+            _HOSTED.search(f"{at(tool, 'type')} {[*tool]}") for tool in objects(at(request, "tools"))
+        )
         own = self.by_agent.setdefault(turn.agent, [])
         if own and not own[-1].acts:
             own[-1].is_followed_by_user = bool(_answers_to(own[-1], messages))
@@ -286,8 +294,8 @@ class Transcript:
 def _answers_to(turn: Turn, messages: list[Message]) -> list[Message] | None:
     """The messages that follow the turn's reply in a later prompt, or None if it is not there."""
     opening, calls = turn.text.strip()[:_ECHO], turn.step.tool_calls
-    for at in range(len(messages) - 1, -1, -1):
-        message = messages[at]
+    for position in range(len(messages) - 1, -1, -1):
+        message = messages[position]
         if message.role != "assistant":
             continue
         if calls and message.tool_calls:
@@ -295,7 +303,7 @@ def _answers_to(turn: Turn, messages: list[Message]) -> list[Message] | None:
         else:
             is_echo = bool(opening and opening in message.text) or any(c.id and c.id in message.text for c in calls)
         if is_echo:
-            rest = messages[at:]
+            rest = messages[position:]
             start = next((i for i, later in enumerate(rest) if later.role != "assistant"), len(rest))
             end = next((i for i, later in enumerate(rest) if i > start and later.role == "assistant"), len(rest))
             return rest[start:end]

@@ -3,7 +3,7 @@
 import re
 
 from replaykit.analysis.diagnosis import Finding
-from replaykit.analysis.diagnosis.rules.errors import CODE_ERROR, OTHER
+from replaykit.analysis.diagnosis.rules.errors import BAD_REQUEST, CODE_ERROR, OTHER
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.text import one_line
 
@@ -18,8 +18,8 @@ def signature_of(run: Transcript, findings: list[Finding]) -> tuple[str, Finding
     if grave := [finding for finding in findings if finding.severity != "low"]:
         finding = min(grave, key=lambda finding: finding.rank)
         words = [finding.rule, f"on {_general(finding.tool)}" if finding.tool else "", f"by {_agent(finding.agent)}"]
-        # These two rules only say that something broke, so the error itself must tell their runs apart.
-        error = f": {_general(finding.evidence)}" * (finding.rule in (OTHER.rule, CODE_ERROR.rule))
+        # These rules only say that something broke, so the error itself must tell their runs apart.
+        error = f": {_general(finding.evidence)}" * (finding.rule in (OTHER.rule, BAD_REQUEST.rule, CODE_ERROR.rule))
         return " ".join(filter(None, words)) + error, finding
     if cassette.finish is None:
         unfinished = [step.name for step in cassette.steps if step.status == "unfinished"]

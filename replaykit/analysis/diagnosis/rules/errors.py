@@ -43,6 +43,7 @@ CODE_ERROR = Kind(
     "Tell the model what each tool returns, and have it look at a value before using it.",
     "Check your code against what the tools really return.",
 )
+BAD_REQUEST = Kind("bad-request", "Formatting Errors", None, "medium", "Correct what the server says is wrong.")
 OTHER = Kind("call-failed", "Service Errors", None, "medium", "Read the error: the call was refused or broke.")
 
 
@@ -95,6 +96,7 @@ _SIGNS = [
             _status(r"5\d\d")
             + r"|service unavailable|overloaded|server.?error|bad gateway|connect\w* ?(?:refused|reset|error)",
         ),
+        (BAD_REQUEST, _status("400|422")),
     )
 ]
 _EXCEPTION = re.compile(r"\b[A-Z]\w*[a-z](?:Error|Exception)\b")

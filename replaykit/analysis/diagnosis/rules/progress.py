@@ -75,7 +75,7 @@ _GIVING_UP = re.compile(
     re.I,
 )
 _LOOK_UP = re.compile(
-    r"^\W*\d+[.)].*?\b(?:search|look up|browse|fetch|retrieve|query|visit|inspect|download|call)\b", re.I | re.M
+    r"^[^\w\n]*\d+[.)].*?\b(?:search|look up|browse|fetch|retrieve|query|visit|inspect|download|call)\b", re.I | re.M
 )
 
 
