@@ -60,6 +60,10 @@ class Leads:
     def repairs(self) -> list[Repair]:
         return [repair for n, repair in sorted(self._repairs.items()) if n not in self._dismissed]
 
+    @property
+    def tried(self) -> int:
+        return len(self._dismissed)
+
     def dismiss(self, repair: Repair) -> None:
         self._dismissed.add(repair.step.n)
 

@@ -14,7 +14,7 @@ from replaykit.analysis.blame.posterior import Move, Site
 
 _EXPLANATIONS = 500
 _PASSES_NEEDED = 2
-_ROUGH_PROBES = 14
+_ORIGIN_PROBES = 14
 _NOTHING_SAVES_IT = 0.97
 _WASTED = 12
 """So many inconclusive probes, being most of those run, show that more would not help."""
@@ -51,6 +51,11 @@ class Resampler:
         return any(seen.passed for seen in self._evidence.of(self._edits))
 
     @property
+    def last_chance(self) -> int:
+        """The latest step at which a draw was seen to leave the recording and pass."""
+        return max((seen.left_at or 0 for seen in self._evidence.of(self._edits) if seen.passed), default=0)
+
+    @property
     def decisive(self) -> Belief:
         return self._belief(self._duty.decisive)
 
@@ -70,44 +75,52 @@ class Resampler:
         """Draw whole runs until so many have passed, for leads."""
         self._from_the_start(probes, lambda: len(self._leads.runs) >= runs)
 
-    def find_last_chance(self) -> int | None:
-        """The last step from which a draw can pass, roughly."""
+    def find_a_pass(self) -> bool:
+        """Probe until a draw passes, or it is clear that none will."""
         while not self.has_passed:
-            if (belief := self._belief(_last_fall)).step is None and belief.confidence >= _NOTHING_SAVES_IT:
-                return None
-            self._probe_for(_last_fall)
-        self._refine(_last_fall, 0.8, _ROUGH_PROBES)
-        return self._belief(_last_fall).step or self._find(_last_fall, 0).step
+            if (belief := self.decisive).step is None and belief.confidence >= _NOTHING_SAVES_IT:
+                return False
+            self._probe_for(self._duty.decisive)
+        return True
 
-    def find_decisive(self, confidence: float) -> Belief:
+    def find_decisive(self, confidence: float, interrupt: Callable[[], object] = lambda: False) -> Belief:
+        """`interrupt` is asked between probes, and ends the search early if it is true."""
         # Stopping the moment that it is sure enough would be wrong as often as is allowed, and the priors are rough.
         with contextlib.suppress(OutOfBudget):
-            return self._find(self._duty.decisive, 1 - (1 - confidence) / 2)
-        return self._find(self._duty.decisive, confidence)
+            return self._find(self._duty.decisive, 1 - (1 - confidence) / 2, interrupt)
+        return self._find(self._duty.decisive, confidence, interrupt)
 
     def find_fall(self, n: int, confidence: float) -> float | None:
         """How sure it is that the recorded output of step `n` cost the run something, if it did."""
         belief = self._find(lambda moves: n if any(m.is_fall and m.n == n for m in moves) else None, confidence)
         return belief.confidence if belief.step else None
 
-    def refine_origin(self) -> None:
-        with contextlib.suppress(OutOfBudget):
-            self._refine(self._duty.origin, 0.65, _ROUGH_PROBES)
+    def find_origin_before(self, n: int, confidence: float) -> int | None:
+        """A fall upstream of step `n`, which is known to have gone wrong."""
 
-    def _refine(self, question: Question, confidence: float, probes: int) -> None:
-        limit = len(self._evidence.observations) + probes
-        while self._belief(question).confidence < confidence and len(self._evidence.observations) < limit:
-            self._probe_for(question)
+        def upstream(moves: list[Move]) -> int | None:
+            origin = self._duty.origin(moves)
+            return origin if origin and self._duty.provenance.reached(origin, n) else None
+
+        return self._find(upstream, confidence).step
+
+    def refine_origin(self) -> None:
+        limit = len(self._evidence.observations) + _ORIGIN_PROBES
+        with contextlib.suppress(OutOfBudget):
+            while self.origin.confidence < 0.65 and len(self._evidence.observations) < limit:
+                self._probe_for(self._duty.origin)
 
     def _from_the_start(self, probes: int, is_enough: Callable[[], bool]) -> None:
         for first in self._steps[:1]:
             while not is_enough() and (missing := probes - self._evidence.arm(first.n, self._edits).total) > 0:
                 self._evidence.probe([(first.n, self._edits)] * min(missing, self._evidence.jobs))
 
-    def _find(self, question: Question, confidence: float) -> Belief:
+    def _find(self, question: Question, confidence: float, interrupt: Callable[[], object] = lambda: False) -> Belief:
         while True:
             belief = self._belief(question)
-            if belief.confidence < (confidence if belief.step else _NOTHING_SAVES_IT):
+            if interrupt():
+                return belief
+            if belief.confidence < confidence:
                 self._probe_for(question)
             elif any(site.n == belief.step and site.passed < _PASSES_NEEDED for site in self._sites()):
                 # The posterior can corner a fall by elimination, but a draw there must be seen to save the run.
@@ -154,7 +167,3 @@ class Resampler:
                     break
                 site.same += site.n >= seen.start
         return sites
-
-
-def _last_fall(moves: list[Move]) -> int | None:
-    return max((move.n for move in moves if move.is_fall), default=None)

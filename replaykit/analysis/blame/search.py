@@ -90,40 +90,50 @@ class Search:
 
     def _by_resampling(self) -> Finding | None:
         draws = self._draws
-        if (last := draws.find_last_chance()) is None:
+        if not draws.find_a_pass():
             return None
         if any(seen.passed and seen.left_at is None for seen in self._evidence.of()):
             raise CannotGoOn("A run passed that repeated every recorded reply, so something unrecorded decides it.")
-        if self._duty.verifies(self._cassette.step(last)):
-            draws.refine_origin()
-        elif finding := self._by_lead(last):
-            return finding
-        decisive, origin = draws.find_decisive(self._confidence), draws.origin
+        draws.gather(_PASSING_RUNS, _DRAWS_FOR_THEM)
+        while True:
+            decisive = draws.find_decisive(self._confidence, interrupt=self._next_lead)
+            if (lead := self._next_lead()) is None:
+                break
+            if finding := self._by_lead(lead):
+                return finding
         if (n := decisive.step) is None:
             return None
+        draws.refine_origin()
+        origin = draws.origin
         finding = Finding(origin.step, n, decisive.confidence, rescues.by_draw(self._evidence, n))
-        if origin.step == n:
-            is_worker = not self._duty.verifies(self._cassette.step(n))
-            return (self._by_lead(n) if is_worker else None) or self._behind_luck(finding)
+        if origin.step == n or not self._duty.verifies(self._cassette.step(n)):
+            return self._behind_luck(replace(finding, origin=n))
         return finding if origin.confidence > 0.5 else replace(finding, origin=None)
 
-    def _by_lead(self, last: int) -> Finding | None:
+    def _next_lead(self) -> Repair | None:
+        """A lead that a later worker is seen to get round. Behind a verifier, draws find the answer sooner."""
+        last, duty = self._draws.last_chance, self._duty
+        for repair in self._leads.repairs if self._leads.tried < _LEADS_TRIED else ():
+            n = repair.step.n
+            is_checked = any(duty.had_to_check(step.n, n) for step in self._evidence.steps if step.n >= last)
+            if self._is_model(n) and duty.provenance.reached(n, last) and not is_checked:
+                return repair
+        return None
+
+    def _by_lead(self, lead: Repair) -> Finding | None:
         """A frequent slip before a lucky worker lowers the chance of passing too little for draws to show.
 
         Given what it said in a run that passed, the step shows its whole effect.
         """
-        self._draws.gather(_PASSING_RUNS, _DRAWS_FOR_THEM)
-        upstream = [r for r in self._leads.repairs if self._duty.provenance.reached(r.step.n, last)]
-        for repair in [repair for repair in upstream if repair.step.kind == "model"][:_LEADS_TRIED]:
-            proof = self._trials.weigh([repair], self._leads.odds(repair))
-            if proof.confidence >= self._confidence:
-                return self._found(proof)
-            if proof.confidence > 0.5:
-                raise CannotGoOn(
-                    f"Step {last} could have saved the run, but it may only be lucky: the probes cannot tell "
-                    f"whether step {proof.first} made the mistake. A stricter --check may part them."
-                )
-            self._leads.dismiss(repair)
+        proof = self._trials.weigh([lead], self._leads.odds(lead))
+        self._leads.dismiss(lead)
+        if proof.confidence >= self._confidence:
+            return None if self._draws.find_origin_before(proof.first, self._confidence) else self._found(proof)
+        if proof.confidence > 0.5:
+            raise CannotGoOn(
+                f"Step {self._draws.last_chance} could have saved the run, but it may only be lucky: the probes "
+                f"cannot tell whether step {proof.first} made the mistake. A stricter --check may part them."
+            )
         return None
 
     def _behind_luck(self, finding: Finding) -> Finding:
@@ -160,7 +170,8 @@ class Search:
         if before:
             family = [repair for repair in family if repair.step.n < before.decisive]
             # These fork early, and so may pass only because the known fault is drawn again.
-            trials, prior = replace(trials, baseline=max(0.15, self._pass_rate(before.decisive))), _BEHIND
+            baseline = max(0.15, self._pass_rate(before.decisive))
+            trials, prior = replace(trials, baseline=baseline, largest_set=1), _BEHIND
         if not (family and trials.helps(family) and trials.prove(family, prior)):
             return None
         if (proof := trials.earliest(family)) is None:

@@ -47,6 +47,7 @@ class Trials:
     """How often the run passes unrepaired."""
     weakest: float = 0.6
     """A repair that saves a lost run this often should not be missed."""
+    largest_set: int = 3
 
     def helps(self, repairs: Sequence[Repair], start: int | None = None, odds: float = _ODDS) -> bool:
         """A quick sequential test, which stops as soon as the odds are long enough either way."""
@@ -98,7 +99,7 @@ class Trials:
     def _narrow(self, repairs: Sequence[Repair]) -> list[Repair]:
         chosen: list[Repair] = []
         left = list(repairs)
-        while left:
+        while left and len(chosen) < self.largest_set:
             last = self._last_needed(left, chosen)
             chosen, left = [left[last], *chosen], left[:last]
             if self.helps(chosen):
