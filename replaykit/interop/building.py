@@ -83,9 +83,12 @@ class Builder:
     def id(self) -> str:
         """The same whenever this run is imported."""
         digest = hashlib.sha256(ascii((self.trace.format, self.trace.name, self._finish())).encode())
+        earlier: set[int] = set()
         for entry in self.trace.entries:
-            facts = entry.name, entry.source_id, entry.request, entry.result, entry.messages[-1:], entry.wire
-            digest.update(ascii(facts).encode())
+            new = [message for message in entry.messages if id(message) not in earlier]
+            earlier = set(map(id, entry.messages)) or earlier
+            facts = entry.name, entry.request, entry.result, entry.error, entry.usage, entry.wire, new
+            digest.update(ascii((self._start(entry), facts)).encode())
         return digest.hexdigest()[:16]
 
     def _events(self) -> Iterator[tuple[Entry, bool]]:

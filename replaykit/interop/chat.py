@@ -82,6 +82,9 @@ def converted(item: Json, default_role: str = "user") -> Iterator[Object]:
         if item is not None:
             yield {"role": default_role, "content": as_text(item)}
         return
+    if len(item) == 2 and item.get("role") in ("system", "user", "assistant") and string(item, "content"):
+        yield dict(item)  # As most are.
+        return
     item = unwrapped(item)
     kind = string(item, "type")
     if kind in (*_CALLS, *_RESULTS, "reasoning"):

@@ -64,7 +64,7 @@ def _files(path: str) -> list[str]:
 
 def _stem(source: str, name: str, builder: Builder) -> str:
     stem = _ENDINGS.sub("", os.path.basename(reading.split(source)[0]))
-    words = [builder.trace.name] if builder.trace.format == "trace-elephant" else [stem, name]
+    words = [builder.trace.name] if builder.trace.format == "trace-elephant" and builder.trace.name else [stem, name]
     return "-".join(re.sub(r"[^\w.-]+", "-", word).strip("-.")[:36] for word in words if word) or "run"
 
 

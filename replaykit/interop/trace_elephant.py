@@ -34,7 +34,8 @@ def read(steps: list[Object], path: str) -> Trace:
         for entry in own:
             entry.agent, entry.source_id = agent, str(position)
         entries += own
-    trace = Trace("trace-elephant", os.path.basename(os.path.abspath(folder)), entries, output=last_reply(entries))
+    name = os.path.basename(os.path.abspath(folder)) if os.path.basename(path) == STEPS else ""
+    trace = Trace("trace-elephant", name, entries, output=last_reply(entries))
     trace.tags = {"system": system} if (system := string(metadata, "system_name")) else {}
     if not isinstance(metadata, dict):
         trace.lacks["input"] = f"there is no readable {METADATA} beside it"

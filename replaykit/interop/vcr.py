@@ -70,7 +70,8 @@ def write(cassette: Cassette) -> tuple[bytes, list[Step]]:
         if (outcome := step.outcome) and outcome.status and not step.incomplete:
             call, body = step.asked, b"".join(outcome.chunks)
             headers = dict(call.headers or [("content-type", "application/json")] * (call.kind == "model"))
-            sent = to_bytes(call.body, call.binary) or None
+            # vcrpy has an absent body as empty under httpx and as None elsewhere, and tells the two apart.
+            sent = to_bytes(call.body, call.binary) or (b"" if "httpx" in headers.get("user-agent", "") else None)
             requests.append(Request(call.method or "POST", call.url or _CHAT_URL, sent, headers))
             received: dict[str, list[str]] = {}
             for name, value in _without_framing(outcome.headers):

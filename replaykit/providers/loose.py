@@ -22,7 +22,7 @@ def objects(value: Json) -> list[Object]:
 
 def at(value: Json, *path: str) -> Json:
     for key in path:
-        value = obj(value).get(key)
+        value = value.get(key) if isinstance(value, dict) else None
     return value
 
 

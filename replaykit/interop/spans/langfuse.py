@@ -66,7 +66,8 @@ def _span(raw: Object, trace: str, root: str) -> Span:
 def _contents(raw: Object) -> Object:
     """An export encodes each value as JSON once more."""
     values = {f"{side}.value": raw.get(side) for side in ("input", "output")}
-    return present({name: parsed(string(v)) if string(v)[:1] == '"' else v for name, v in values.items()})
+    values = {name: parsed(string(v)) if string(v)[:1] == '"' else v for name, v in values.items()}
+    return {name: value for name, value in values.items() if value not in (None, "null")}
 
 
 def _tokens(raw: Object, side: str, legacy: str) -> Json:
