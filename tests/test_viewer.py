@@ -147,14 +147,15 @@ def test_one_question_runs_at_a_time_and_can_be_stopped(api):
 
 def test_a_folder_lists_cassettes_and_traces_and_says_what_it_skipped(team, tmp_path):
     shutil.copy(team.folder / "run.jsonl", tmp_path)
-    talk = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    talk = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "WXYZ", strict=True)]
     (tmp_path / "trace.json").write_text(json.dumps(talk))
     (tmp_path / "empty.jsonl").touch()
 
     with serving(tmp_path) as url, client_of(url) as api:
         listed, trace = api.get("runs").json(), api.get("runs/1").json()
+        assert ["W" in text for text in api.get("runs/1/texts").json()] == [True, True, False, False]
 
-    assert [run["length"] for run in listed["runs"]] == [6, 2]
+    assert [run["length"] for run in listed["runs"]] == [6, 4]
     assert "empty.jsonl cannot be read" in listed["skipped"][0]
     assert "imported trace" in trace["probing"]["refusal"]
 

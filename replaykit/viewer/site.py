@@ -33,7 +33,7 @@ class Site:
             case ["runs", int(id), "steps", int(n)]:
                 return steps.detail(library.open(id), library.open(id).step(n), self.asker is not None)
             case ["runs", int(id), "texts"]:
-                return [steps.searchable(step) for step in library.open(id).steps]
+                return [*steps.searchable(library.open(id))]
             case ["runs", int(id), "handoffs"]:
                 return handoffs(library.open(id))
             case ["runs", int(id), "diagnosis"]:

@@ -62,15 +62,18 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
     }
 
 
-def searchable(step: Step) -> str:
-    """Only what the step added, or a word in the first prompt would match every call after it."""
-    if step.kind == "model":
-        # The cassette stores just that. It is pieces of JSON, whose keys nobody is looking for.
-        added = _KEY.sub("", "\n".join(part for part in step.start.request if isinstance(part, str)))
-        asked = _ESCAPES.sub(lambda escapes: str(parse(f'"{escapes[0]}"')), added)
-    else:
-        asked = "" if step.request is None else _plain(step.request)
-    return "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
+def searchable(cassette: Cassette) -> Iterator[str]:
+    """For each step, only what it added, or a word in the first prompt would match every call after it."""
+    seen: set[str] = set()
+    for step in cassette.steps:
+        if step.kind == "model":
+            # A request is stored as pieces of JSON: ranges or repeats of earlier ones, and new ones.
+            added = [part for part in step.start.request if isinstance(part, str) and part not in seen]
+            seen.update(added)
+            asked = _ESCAPES.sub(lambda escapes: str(parse(f'"{escapes[0]}"')), _KEY.sub("", "\n".join(added)))
+        else:
+            asked = "" if step.request is None else _plain(step.request)
+        yield "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
 
 
 def _given(step: Step) -> str:
