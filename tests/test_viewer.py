@@ -156,7 +156,7 @@ def test_a_folder_lists_cassettes_and_traces_and_says_what_it_skipped(team, tmp_
         assert ["W" in text for text in api.get("runs/1/texts").json()] == [True, True, False, False]
 
     assert [run["length"] for run in listed["runs"]] == [6, 4]
-    assert "empty.jsonl cannot be read" in listed["skipped"][0]
+    assert ["empty.jsonl" in reason for reason in listed["skipped"]] == [True]
     assert "imported trace" in trace["probing"]["refusal"]
 
 

@@ -81,9 +81,9 @@ def test_the_refund_would_have_passed_had_step_five_said_settled(refund, page):
     assert len((refund.folder / "ledger.jsonl").read_text().splitlines()) == 1
 
 
-def test_blame_runs_from_the_page_and_survives_a_reload(refund, page, monkeypatch):
+def test_blame_runs_from_the_page_and_survives_a_reload(refund, page, monkeypatch, tmp_path):
     monkeypatch.chdir(refund.folder)
-    monkeypatch.setenv("XDG_CACHE_HOME", refund.env["XDG_CACHE_HOME"])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with serving("refund.jsonl") as url:
         page.goto(url + "#step=2")
         page.get_by_role("button", name="Find the decisive step").click()
@@ -108,6 +108,16 @@ def test_a_what_if_writes_a_report_that_needs_no_server(refund, page):
     page.get_by_label("edited-01-pass.jsonl").click()
     page.get_by_role("link", name="Open the fork").click()
     expect(page.locator("#verdict")).to_contain_text("A fork of refund.jsonl with 5.result.state=settled")
+
+
+def test_a_report_of_an_unfinished_search_blames_no_step(refund, page):
+    refund.cli("blame", "refund.jsonl", "--budget", "3", "-o", "blame.html", status=4)
+    page.goto((refund.folder / "blame.html").as_uri())
+
+    expect(page.locator("#blame")).to_contain_text("The search reached its --budget")
+    expect(page.locator("#blame .command code")).to_have_text("replaykit blame refund.jsonl --budget 3")
+    expect(page.locator("#verdict")).to_contain_text("unprobed")
+    expect(page.locator(".tag.decisive")).to_have_count(0)
 
 
 def test_keys_links_and_the_raw_form(project, page):

@@ -44,10 +44,12 @@ function drawVerdict() {
     text &&
     h("details.ending", h("summary", h("span.label", label), h("span", tail(text))), h("pre", text.slice(-100_000)));
   const { warnings } = run;
-  byId("verdict").className = run.outcome ?? "unknown";
+  // By a check of the user's, a run that called itself a pass may have failed.
+  const outcome = blamed() ? "fail" : run.outcome;
+  byId("verdict").className = outcome ?? "unknown";
   fill(
     byId("verdict"),
-    outcomeBadge(run.outcome),
+    outcomeBadge(outcome),
     h(
       ".story",
       why(),
@@ -85,7 +87,7 @@ function lineage({ parent, fork_of: path, edits, fork_at: from, id }) {
   return h("p.why", "A fork of ", link, change, from && `, live from step ${from}.`);
 }
 
-/** A program's last words are the ones that matter. */
+/** A program's last line is the one that matters. */
 function tail(text) {
-  return text.length > 300 ? `…${text.slice(-300)}` : text;
+  return text.length > 300 ? shorten(text.slice(text.lastIndexOf("\n") + 1), 300) : text;
 }
