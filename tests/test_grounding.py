@@ -56,6 +56,7 @@ def test_a_run_with_no_answer_has_no_coverage():
         ("It is 1.6 km away.", {"distance": 1626.4}),
         ("It is about 1,600 metres away.", "1.626 km"),
         ("It is 3.1 miles away.", {"distance_km": 5}),
+        ("It is 1\u202f600\xa0m away.", "1.6 km"),
         ("It takes 1.5 hours.", "90 minutes"),
         ("It is 68°F.", "20 °C"),
         ("It is -4 degrees.", {"temperature": -4}),

@@ -18,6 +18,7 @@ from replaykit.providers.loose import parsed
 Claims = Sequence[str] | str | os.PathLike[str]
 """The claims themselves, or the path of a file of them."""
 
+_TITLE_ROWS = 8
 _HEADINGS = ("claim", "text", "statement", "fact")
 _PLAIN_FACT = re.compile(r"(?:the|your|it|they|there)(?: \S+){0,4} (?:is|are|was|were|has|have)(?: \S+){1,5}", re.I)
 _COURTESY = re.compile(
@@ -106,8 +107,6 @@ def _heading(names: Sequence[str]) -> str | None:
 
 
 def _column(text: str, path: str) -> list[str]:
-    if declared := re.match(r"sep=(.)\r?\n", text):
-        text = text[declared.end() :]
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     try:
         tables = [
@@ -116,11 +115,12 @@ def _column(text: str, path: str) -> list[str]:
         ]
     except csv.Error as error:
         raise ReplaykitError(f"{path} is not CSV: {error}. Save it again, or write one claim on each line.") from None
-    for rows in sorted(filter(None, tables), key=lambda rows: -len(rows[0])):
-        if name := _heading(rows[0]):
-            at = rows[0].index(name)
-            cells = [row[at] if len(rows[0]) > 1 else ",".join(row) for row in rows[1:] if at < len(row)]
-            return [claim for cell in cells for claim in in_cell(cell)]
+    # A title may stand above the header.
+    headed = [rows[top:] for rows in tables for top in range(min(len(rows), _TITLE_ROWS)) if _heading(rows[top])]
+    if rows := max(headed, key=lambda rows: len(rows[0]), default=None):
+        at = rows[0].index(_heading(rows[0]) or "")
+        cells = [row[at] if len(rows[0]) > 1 else ",".join(row) for row in rows[1:] if at < len(row)]
+        return [claim for cell in cells for claim in in_cell(cell)]
     if len(tables[0]) > 1 and min(map(len, tables[0])) > 1 and not re.search(r"[.!]\W*$", tables[0][0][-1]):
         raise ReplaykitError(f"{path} has no column of claims: it has {', '.join(tables[0][0])}. Name one `claim`.")
     return [claim for row in tables[0] for claim in in_cell(",".join(row))]

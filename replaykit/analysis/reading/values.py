@@ -38,6 +38,7 @@ _VALUE = re.compile(
     )""",
     re.I | re.X,
 )
+_HARD_SPACE = re.compile(r"[\xa0\u202f](?!\d{3}(?!\d))")
 _HEDGE = re.compile(r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|some|than|exceed\w*|~|≈) ?$", re.I)
 _FIELD = re.compile(r"([A-Za-z]+)\)?[\"']?\s?[:=]\s?[\"']?$")
 
@@ -110,7 +111,7 @@ class Number(Value):
 @functools.lru_cache(maxsize=4096)
 def values_in(text: str) -> tuple[Value, ...]:
     found: list[Value] = []
-    for match in _VALUE.finditer(text):
+    for match in _VALUE.finditer(_HARD_SPACE.sub(" ", text)):
         spelled, start = match[0], match.start()
         if match["digits"]:
             found.append(_number(match) if len(spelled) < 30 else Code(spelled, start))
