@@ -142,6 +142,13 @@ def test_a_models_own_words_handed_back_support_nothing():
     assert ground(run_of(ASK, runs_code("print(cost())", "471"), says(said))).coverage == 1
 
 
+def test_a_number_is_not_made_true_by_passing_it_to_a_tool():
+    noted = calls("note", {"cost": 471}, {"cost": 471, "revision": 1}) + calls("open_notes", {}, [{"cost": 471}])
+
+    assert ground(run_of(ASK, noted, says("It cost $471."))).coverage == 0
+    assert ground(run_of(ASK, calls("get_cost", {}, 471), noted, says("It cost $471."))).claims[0].steps == [3]
+
+
 def test_a_write_that_went_through_supports_its_arguments():
     for claim in ("I refunded $45.", "I have successfully refunded it."):
         for result, coverage in (("ok", 1), ("Error: 503", 0)):

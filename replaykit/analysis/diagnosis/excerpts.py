@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from replaykit.analysis.reading.transcript import Observation, Transcript
+from replaykit.analysis.reading.events import Observation
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.providers.loose import as_text
 
 

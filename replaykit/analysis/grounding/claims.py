@@ -21,6 +21,7 @@ Claims = Sequence[str] | str | os.PathLike[str]
 _TITLE_ROWS = 8
 _HEADINGS = ("claim", "text", "statement", "fact")
 _PLAIN_FACT = re.compile(r"(?:the|your|it|they|there)(?: \S+){0,4} (?:is|are|was|were|has|have)(?: \S+){1,5}", re.I)
+_CLAUSE_END = re.compile(r"; |(?<=\d), and (?=[A-Z])")
 _COURTESY = re.compile(
     r"(?:(?:however|unfortunately), )?(?:please|thank|sorry|let me|let us|let's|feel free|if you|you're"
     r"|have a|hello|hi\b|dear"
@@ -34,7 +35,7 @@ def found_in(answer: str) -> list[str]:
     """The statements that could be checked: not questions, courtesies or headings."""
     if isinstance(structured := parsed(answer), dict):
         answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
-    parts = [part for sentence in prose.sentences(prose.without_blocks(answer)) for part in sentence.split("; ")]
+    parts = [part for sentence in prose.sentences(prose.without_blocks(answer)) for part in _CLAUSE_END.split(sentence)]
     said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
     checkable = [part for part in said if _is_checkable(part)]
     return list(dict.fromkeys(checkable or [part for part in said if len(parts) == 1 and Terms(part).words]))
@@ -64,7 +65,7 @@ def read(claims: Claims) -> list[str]:
 def _is_checkable(sentence: str) -> bool:
     terms = Terms(sentence)
     is_outcome = terms.words.keys() - {terms.state} and (terms.state or states.success_claimed(sentence))
-    is_named = terms.names and not (sentence.endswith("!") and len(terms.words) < 3)
+    is_named = terms.names and not re.fullmatch(r"\w+\.|\w+(?: \w+)?!", sentence)
     return bool(terms.values or is_named or is_outcome or (terms.words and _PLAIN_FACT.fullmatch(sentence)))
 
 

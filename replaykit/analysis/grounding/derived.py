@@ -1,5 +1,6 @@
 """Numbers that no result states, but that follow from those that do."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -14,6 +15,7 @@ from replaykit.analysis.reading.values import Date, Number
 _LUCK = 0.1
 """A derivation likelier than this to be a coincidence is no support."""
 _FEW_DATES = 4
+_RECORDS = 6
 
 
 class Derived(NamedTuple):
@@ -41,14 +43,15 @@ def _arithmetic(
     series = [column for source in sources for column in columns(source.passages)]
     series += columns([source.passages[0] for source in sources if source.passages])
     # The fewer the operands, the less a match owes to luck, so the likeliest are tried alone first.
+    chosen = [*(_with_referred(source, sources) for source in sources[:_RECORDS]), sources[:2], sources[:4], sources]
     pools = [
-        [*own, *(n for place in places if place.source in sources[:count] for n in place.passage.numbers), *extra]
-        for count in (1, 2, 4, len(sources))
+        [*own, *(n for place in places if place.source in some for n in place.passage.numbers), *extra]
         for extra in ((), given)
+        for some in chosen
     ]
     everywhere = {n: source.step for source in reversed(sources) for part in source.passages for n in part.numbers}
     for pool, totals in [(own, []), ([], series), *((pool, []) for pool in pools)]:
-        way = derive(number, pool, totals)
+        way = derive(number, [operand for operand in pool if operand != number.amount], totals)
         steps = {step for n in (way.operands if way else ()) if (step := origins.get(n, everywhere.get(n)))}
         # A small whole number is near too many results for nearness to mean anything.
         if (
@@ -58,6 +61,19 @@ def _arithmetic(
             and (way.is_exact or number.digits > 2 or number.place < 1 or number.unit)
         ):
             yield Derived(way.text, steps)
+
+
+def _with_referred(record: Source, sources: Sequence[Source]) -> list[Source]:
+    """A result, and those that were looked up by something in it, such as an invoice and its currency's rate."""
+    keys = {source: re.findall(r'": "([^"]+)"', source.asked) for source in sources}
+    return [
+        record,
+        *(
+            s
+            for s, named in keys.items()
+            if len(named) == 1 and named[0] in record.text and named[0] not in record.asked
+        ),
+    ]
 
 
 def _intervals(number: Number, unit_seconds: float, sources: Sequence[Source]) -> Iterator[Derived]:

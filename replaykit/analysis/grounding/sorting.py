@@ -6,7 +6,8 @@ from replaykit.analysis.grounding import claims as given
 from replaykit.analysis.grounding.result import THRESHOLD, Claim, Grounding
 from replaykit.analysis.grounding.sources import Source
 from replaykit.analysis.grounding.support import Support
-from replaykit.analysis.reading.transcript import CODE, Observation, Transcript
+from replaykit.analysis.reading.events import CODE, Observation
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.cassette.model import Cassette
 from replaykit.errors import ReplaykitError
 from replaykit.providers.loose import as_text

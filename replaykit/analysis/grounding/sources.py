@@ -49,8 +49,8 @@ def places(terms: Terms, sources: Sequence[Source]) -> list[Place]:
     found = [place for source in sources for place in _places_in(terms, source)]
 
     def kind(place: Place) -> tuple[object, str]:
-        # An id tells apart the results of several calls too. A word can be trusted to only within one.
-        return (None if terms.subjects else place.source), place.passage.shape
+        # An id tells apart the results of several calls of one tool too. A word can be trusted to only within one.
+        return (place.source.asked.partition(" ")[0] if terms.subjects else place.source), place.passage.shape
 
     rivals: dict[tuple[object, str], set[frozenset[str]]] = {}
     for place in found:

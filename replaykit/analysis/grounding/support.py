@@ -12,7 +12,7 @@ from replaykit.analysis.grounding.derived import derivations
 from replaykit.analysis.grounding.sources import Place, Source, places, relevance
 from replaykit.analysis.grounding.terms import Terms
 from replaykit.analysis.reading import states
-from replaykit.analysis.reading.values import Code, Number, Value
+from replaykit.analysis.reading.values import Code, Number, Value, values_in
 from replaykit.analysis.reading.words import stems
 
 _NEGATED = re.compile(r"\b(?:no|not|never|cannot|false|none|unable)\b|n['\u2019]t\b", re.I)
@@ -62,11 +62,21 @@ class Support:
             return spelled in mentions and bool(
                 re.search(pattern, f"{source.asked} {part.context} {part.text}".casefold())
             )
-        if not any(_says(value, other) for other in part.values):
+        if not any(_says(value, other) for other in part.values) or self._is_own(value, source):
             return False
         # A long text holds most small numbers somewhere.
         is_common = isinstance(value, Number) and value.digits <= 2 and len(source.text) > _LONG
         return not is_common or bool(mentions or self._terms.words.keys() & stems(part.text)) or not self._terms.words
+
+    def _is_own(self, value: Value, source: Source) -> bool:
+        """Whether the model sent the number in itself. It then comes back as evidence of the call, and of no more."""
+        if not isinstance(value, Number) or self._terms.words.keys() & stems(source.asked.partition(" ")[0]):
+            return False
+        earlier = [other for other in self._sources if other.step < source.step and value.digits > 2]
+        sent = (given for other in (source, *earlier) for given in values_in(other.asked))
+        return not self._claims_success and any(
+            isinstance(given, Number) and given.amount == value.amount for given in sent
+        )
 
     def _derive(self, number: Number) -> bool:
         nearby = self._terms.values[:_OPERANDS]

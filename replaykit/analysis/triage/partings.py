@@ -6,7 +6,8 @@ Calls are compared as sets and not as sequences: passing runs already differ amo
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from replaykit.analysis.reading.transcript import CODE, Transcript
+from replaykit.analysis.reading.events import CODE
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.triage.result import Parting
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from replaykit.analysis.diagnosis.result import Finding, Severity
 from replaykit.analysis.diagnosis.rules.formats import UNPARSED
 from replaykit.analysis.diagnosis.rules.kind import Kind
-from replaykit.analysis.reading.transcript import Transcript, Turn
+from replaykit.analysis.reading.events import Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.providers import Json
 from replaykit.providers.loose import as_text, obj
 

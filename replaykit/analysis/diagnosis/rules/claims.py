@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose, states
-from replaykit.analysis.reading.transcript import CODE, Observation, Transcript, Turn
+from replaykit.analysis.reading.events import CODE, Observation, Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.words import stems
 
 FALSE_SUCCESS = Kind(

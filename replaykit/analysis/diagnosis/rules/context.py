@@ -7,7 +7,8 @@ from itertools import pairwise
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose, states
-from replaykit.analysis.reading.transcript import Transcript, Turn
+from replaykit.analysis.reading.events import Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.values import Code, shape, values_in
 from replaykit.providers.loose import as_text
 

@@ -7,8 +7,9 @@ from replaykit.analysis.diagnosis.result import Finding, Severity
 from replaykit.analysis.diagnosis.rules.calls import BAD_ARGUMENTS, UNKNOWN_TOOL
 from replaykit.analysis.diagnosis.rules.formats import UNPARSED
 from replaykit.analysis.diagnosis.rules.kind import Kind
+from replaykit.analysis.reading.events import CODE, Observation
 from replaykit.analysis.reading.prose import quote
-from replaykit.analysis.reading.transcript import CODE, Observation, Transcript
+from replaykit.analysis.reading.transcript import Transcript
 
 RATE_LIMIT = Kind("rate-limit", "Rate Limiting", None, "high", "Back off and retry, or raise the quota.")
 AUTHENTICATION = Kind("authentication", "Authentication Errors", None, "high", "Check the credential and its rights.")

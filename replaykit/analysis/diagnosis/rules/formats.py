@@ -10,7 +10,8 @@ from typing import NamedTuple
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
-from replaykit.analysis.reading.transcript import CODE, Transcript, Turn
+from replaykit.analysis.reading.events import CODE, Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.providers.loose import as_text, at, parsed
 
 UNPARSED = Kind(

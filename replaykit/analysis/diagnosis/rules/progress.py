@@ -9,7 +9,8 @@ from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.errors import EXHAUSTION, classify
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
-from replaykit.analysis.reading.transcript import CODE, Observation, Transcript, Turn
+from replaykit.analysis.reading.events import CODE, Observation, Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.providers.loose import as_text, obj, objects
 
 LOOP = Kind(

@@ -8,8 +8,9 @@ from replaykit.analysis.diagnosis.result import Finding, Severity
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.derivation import derive
+from replaykit.analysis.reading.events import Observation, Turn
 from replaykit.analysis.reading.passages import Passage, columns, passages
-from replaykit.analysis.reading.transcript import Observation, Transcript, Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.values import Code, Date, Number, Value, shape, values_in
 from replaykit.providers import ToolCall
 from replaykit.providers.loose import as_text, obj, parsed

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from replaykit.analysis.diagnosis.result import Finding
 from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import states
-from replaykit.analysis.reading.transcript import Transcript, Turn
+from replaykit.analysis.reading.events import Turn
+from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.values import values_in
 
 UNVERIFIED = Kind(
