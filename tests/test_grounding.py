@@ -84,6 +84,12 @@ def test_a_claim_matches_in_its_usual_spellings(claim, result):
         ("It cost $12.", {"price": 120}),
         ("It cost $120.", "It cost €120."),
         ("It is 5 miles away.", "5 km"),
+        ("It is 10 km away.", {"words": 9742}),
+        ("Drama has 6 films.", {"Drama": 3}),
+        (
+            "There are 5 statues.",
+            "The statues stand in the old park, which is open to all on 5 afternoons. " + "Trees. " * 200,
+        ),
         ("It cost $120.40.", {"price": 120.49}),
         ("It left on May 21, 2024.", "2024-05-20"),
         ("It left on May 20, 2023.", "2024-05-20"),

@@ -1,6 +1,5 @@
 """Numbers that no result states, but that follow from those that do."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -15,6 +14,7 @@ from replaykit.analysis.reading.values import Date, Number
 _LUCK = 0.1
 """A derivation likelier than this to be a coincidence is no support."""
 _FEW_DATES = 4
+_FEW_LISTS = 2
 _RECORDS = 6
 
 
@@ -29,7 +29,8 @@ def derivations(
     """`stated` are the numbers in the claim, and `given` those in the question. `sources` come likeliest first."""
     yield from _arithmetic(number, stated, given, sources, places)
     for source in sources[:2] if number.place == 1 and not number.unit and number.amount > 1 else ():
-        if number.amount in Counter(part.shape for part in source.passages).values():
+        lists = [size for size in Counter(part.shape for part in source.passages).values() if size > 1]
+        if number.amount in lists and len(set(lists)) <= _FEW_LISTS:
             yield Derived(f"{number.text} = the number of items listed", {source.step})
     if number.unit and number.unit.kind == "time":
         yield from _intervals(number, number.unit.size, sources[:2])
@@ -65,15 +66,8 @@ def _arithmetic(
 
 def _with_referred(record: Source, sources: Sequence[Source]) -> list[Source]:
     """A result, and those that were looked up by something in it, such as an invoice and its currency's rate."""
-    keys = {source: re.findall(r'": "([^"]+)"', source.asked) for source in sources}
-    return [
-        record,
-        *(
-            s
-            for s, named in keys.items()
-            if len(named) == 1 and named[0] in record.text and named[0] not in record.asked
-        ),
-    ]
+    keys = ((source, source.arguments[0]) for source in sources if len(source.arguments) == 1)
+    return [record, *(source for source, key in keys if key in record.text and key not in record.arguments)]
 
 
 def _intervals(number: Number, unit_seconds: float, sources: Sequence[Source]) -> Iterator[Derived]:

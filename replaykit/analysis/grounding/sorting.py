@@ -10,7 +10,6 @@ from replaykit.analysis.reading.events import CODE, Observation
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.cassette.model import Cassette
 from replaykit.errors import ReplaykitError
-from replaykit.providers.loose import as_text
 
 
 def ground(cassette: Cassette, claims: given.Claims | None = None, threshold: float = THRESHOLD) -> Grounding:
@@ -48,8 +47,9 @@ def _require_share(threshold: float) -> None:
 
 def _source(seen: Observation) -> Source:
     """A write that went through vouches for its arguments as well."""
-    asked = "" if seen.name == CODE else f"{seen.name} {as_text(seen.arguments)}"
-    return Source(seen.step.n, [seen.value, seen.arguments] if seen.is_write else seen.value, asked)
+    if seen.name == CODE:
+        return Source(seen.step.n, seen.value)
+    return Source(seen.step.n, [seen.value, seen.arguments] if seen.is_write else seen.value, seen.name, seen.arguments)
 
 
 def _question(run: Transcript) -> str:

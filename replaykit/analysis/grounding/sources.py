@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from replaykit.analysis.grounding.terms import Terms
+from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.passages import Passage, passages
 from replaykit.analysis.reading.words import stems
 from replaykit.providers import Json
@@ -14,10 +15,12 @@ _ROW = 80
 
 
 class Source:
-    """`asked` is the call that it answers, which can name its subject but proves nothing."""
+    """The call that it answers can name its subject, but proves nothing."""
 
-    def __init__(self, step: int, value: Json, asked: str = "") -> None:
-        self.step, self.text, self.asked = step, as_text(value), asked
+    def __init__(self, step: int, value: Json, tool: str = "", arguments: Json = None) -> None:
+        self.step, self.text, self.tool = step, as_text(value), tool
+        self.arguments = [str(leaf) for leaf in prose.leaves(arguments)]
+        self.asked = f"{tool} {as_text(arguments)}" if tool else ""
         self.passages = list(passages(value))
 
     @cached_property
@@ -50,7 +53,7 @@ def places(terms: Terms, sources: Sequence[Source]) -> list[Place]:
 
     def kind(place: Place) -> tuple[object, str]:
         # An id tells apart the results of several calls of one tool too. A word can be trusted to only within one.
-        return (place.source.asked.partition(" ")[0] if terms.subjects else place.source), place.passage.shape
+        return (place.source.tool if terms.subjects else place.source), place.passage.shape
 
     rivals: dict[tuple[object, str], set[frozenset[str]]] = {}
     for place in found:

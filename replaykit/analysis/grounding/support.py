@@ -17,6 +17,7 @@ from replaykit.analysis.reading.words import stems
 
 _NEGATED = re.compile(r"\b(?:no|not|never|cannot|false|none|unable)\b|n['\u2019]t\b", re.I)
 _OPERANDS = 12
+_BESIDE = 18
 _SHORT, _LONG = 120, 1000
 
 
@@ -62,18 +63,30 @@ class Support:
             return spelled in mentions and bool(
                 re.search(pattern, f"{source.asked} {part.context} {part.text}".casefold())
             )
-        if not any(_says(value, other) for other in part.values) or self._is_own(value, source):
+        matches = [other for other in part.values if _says(value, other)]
+        if not matches or self._is_own(value, source):
             return False
-        # A long text holds most small numbers somewhere.
-        is_common = isinstance(value, Number) and value.digits <= 2 and len(source.text) > _LONG
-        return not is_common or bool(mentions or self._terms.words.keys() & stems(part.text)) or not self._terms.words
+        is_small = isinstance(value, Number) and value.digits <= 2 and abs(value.amount) < 100
+        if not (is_small and len(source.text) > _LONG and self._terms.words):
+            return True
+        # A long text holds most small numbers somewhere, so this one must stand by a word of the claim.
+        if len(part.text) < _SHORT // 2:
+            return bool(mentions)
+        around = (part.text[max(0, m.start - _BESIDE) : m.start + len(m.text) + _BESIDE] for m in matches)
+        return any(self._terms.words.keys() & stems(text) for text in around)
 
     def _is_own(self, value: Value, source: Source) -> bool:
         """Whether the model sent the number in itself. It then comes back as evidence of the call, and of no more."""
-        if not isinstance(value, Number) or self._terms.words.keys() & stems(source.asked.partition(" ")[0]):
+        if not isinstance(value, Number) or self._terms.words.keys() & stems(source.tool):
             return False
         earlier = [other for other in self._sources if other.step < source.step and value.digits > 2]
-        sent = (given for other in (source, *earlier) for given in values_in(other.asked))
+        sent = (
+            given
+            for other in (source, *earlier)
+            for text in other.arguments
+            if len(text) < _SHORT
+            for given in values_in(text)
+        )
         return not self._claims_success and any(
             isinstance(given, Number) and given.amount == value.amount for given in sent
         )

@@ -36,6 +36,8 @@ def derive(number: Number, operands: Sequence[float], columns: Sequence[Sequence
             result, template, used = min(hits, key=lambda formula: abs(formula[0] - target))
             spelled = template.format(*(f"{operand:.12g}" for operand in used))
             is_exact, luck = math.isclose(result, target), (near - 1) * number.place / (2 * window)
+            if len(used) == 1 and operands.count(used[0]) < 2:  # Nothing shows that there were two of it.
+                luck = 1
             return Derivation(f"{number.text} {'=' if is_exact else '≈'} {spelled}", used, luck, is_exact)
     return None
 

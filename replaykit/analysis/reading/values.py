@@ -1,6 +1,7 @@
 """Find the numbers, dates, times and identifiers in a text, and tell when two spellings mean the same."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 
@@ -95,8 +96,9 @@ class Number(Value):
         if self.unit and source.unit:
             return self.unit.kind == source.unit.kind and self.rounds(source.unit.to(self.unit, source.amount))
         # A bare number in a result is often in the base unit: metres, seconds, or a share of one.
-        is_converted = self.unit and self.digits > 1 and self.rounds(source.amount / self.unit.size)
-        return self.rounds(source.amount) or bool(is_converted)
+        converted = source.amount / self.unit.size if self.unit else source.amount
+        is_telling = len(f"{abs(self.amount) / self.place:.0f}".rstrip("0")) > 1 or math.isclose(converted, self.amount)
+        return self.rounds(source.amount) or (is_telling and self.rounds(converted))
 
     def rounds(self, amount: float) -> bool:
         """A small whole number is a count, and no rounding of anything."""
