@@ -107,6 +107,13 @@ def test_a_message_is_known_by_its_position_and_later_turns_of_the_user_are_inpu
     assert (run.step(5).kind, run.step(5).result) == ("input", {"text": "Thanks."})
 
 
+def test_a_role_that_no_api_has_is_noted(read):
+    run = read({"messages": [*CHAT, {"role": "narrator", "content": "The end."}]})
+
+    assert "messages of narrator were read as the user's" in [entry.reason for entry in run.uncaptured]
+    assert is_the_run(read({"history": CHAT}))
+
+
 def test_anthropics_thinking_and_errors_carry_over(read):
     sample = json.loads(json.dumps(SAMPLES["anthropic"]))
     sample["messages"][2]["content"][0] |= {"is_error": True, "content": "no such order"}

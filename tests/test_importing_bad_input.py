@@ -83,6 +83,7 @@ BROKEN = {
     "protobuf message at byte 0 is damaged": protobuf(run_of())[:-9],
     "line 1 nests deeper than the limit of 200": "[" * 201 + "]" * 201,
     "the value at line 2 nests deeper": "\n" + "[" * 100_000,
+    "the limit of 10,000 messages": CHAT * 2001,
     "thousands of digits": f"[{'9' * 5000}]",
     "its YAML breaks at line 3": "interactions:\n- request: {\n",
     "line 1 it nests deeper": "interactions: " + "[" * 300 + "]" * 300,

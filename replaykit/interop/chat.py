@@ -10,8 +10,8 @@ from replaykit.providers.loose import Object, array, as_text, at, first, obj, ob
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "aimessagechunk", "model", "tool-call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "tool-response"), "tool"),
+    **dict.fromkeys(("assistant", "ai", "aimessagechunk", "model", "agent", "bot", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
 }
 _CALLS = ("tool_call", "tool_use", "tool-call", "function_call", "custom_tool_call")
 _RESULTS = ("tool_call_response", "tool_result", "tool-result", "tool-return", *(f"{kind}_output" for kind in _CALLS))
@@ -28,6 +28,10 @@ def decoded(value: Json) -> Json:
     while isinstance(inner, str) and inner.lstrip()[:1] in ('"', "{", "[") and (found := parsed(inner)) is not inner:
         inner = found
     return inner if isinstance(inner, dict | list) else value
+
+
+def role_of(name: str) -> str | None:
+    return _ROLES.get(name.strip().lower().removeprefix("messagerole.").replace("_", "-"))
 
 
 def is_message(value: Json) -> bool:
@@ -55,7 +59,7 @@ def placed(given: Json) -> list[tuple[int, Object]]:
     is_open = False
     for position, item in enumerate(given if isinstance(given, list) else [given]):
         is_piece = string(item, "type") in (*_CALLS, "reasoning")
-        for message in converted(item):
+        for message in _converted(item):
             if (is_piece or is_open) and found and found[-1][1]["role"] == message["role"] == "assistant":
                 found[-1] = found[-1][0], merged([found[-1][1], message])
             else:
@@ -76,11 +80,11 @@ def merged(pieces: list[Object]) -> Object:
     return reply
 
 
-def converted(item: Json, default_role: str = "user") -> Iterator[Object]:
+def _converted(item: Json) -> Iterator[Object]:
     """One message of the source, which may hold several tool results and so become several."""
     if not isinstance(item, dict):
         if item is not None:
-            yield {"role": default_role, "content": as_text(item)}
+            yield {"role": "user", "content": as_text(item)}
         return
     if len(item) == 2 and item.get("role") in ("system", "user", "assistant") and string(item, "content"):
         yield dict(item)  # As most are.
@@ -89,8 +93,7 @@ def converted(item: Json, default_role: str = "user") -> Iterator[Object]:
     kind = string(item, "type")
     if kind in (*_CALLS, *_RESULTS, "reasoning"):
         item = {"role": "assistant", "content": [item]}
-    named = (string(item, "role") or kind).lower().removeprefix("messagerole.").replace("_", "-")
-    role = _ROLES.get(named, default_role)
+    role = role_of(string(item, "role") or string(item, "type")) or "user"
     content = item["parts"] if item.get("parts") is not None else item.get("content")
     parts = content if isinstance(content, list) and all(map(_is_part, content)) else None
     if parts is None:

@@ -1,11 +1,11 @@
 """Lists of messages: OpenAI's, Anthropic's and their like, bare or in a request, and tau-bench's runs."""
 
 from replaykit.interop import bodies, chat, pairing
-from replaykit.interop.trace import Entry, Trace, given, last_reply
+from replaykit.interop.trace import Entry, Trace, check_length, given, last_reply
 from replaykit.providers import Json
 from replaykit.providers.loose import Object, array, as_text, obj, present, string
 
-_LISTS = ("traj", "messages", "input", "contents", "conversation")
+_LISTS = ("traj", "messages", "input", "contents", "conversation", "history")
 
 
 def read(record: Json) -> Trace | None:
@@ -15,9 +15,13 @@ def read(record: Json) -> Trace | None:
     is_benchmark = {"traj", "reward"} <= obj(record).keys()
     if not (bodies.is_conversation(listed) or is_benchmark):  # A tau-bench run that crashed has no messages.
         return None
+    check_length(array(listed))
     fields = present({"model": string(record, "model") or None, "tools": bodies.tools(record) or None})
     entries = _entries(bodies.system(record), chat.placed(array(listed)), fields)
     trace = Trace("messages", "", entries, output=last_reply(entries))
+    roles = {string(item, "role") for item in array(listed)} - {""}
+    if strange := sorted(role for role in roles if not chat.role_of(role)):
+        trace.lacks["known roles"] = f"messages of {', '.join(strange[:5])} were read as the user's"
     if is_benchmark:  # Its `info` is the answer key, and is never read.
         trace.format = "tau-bench"
         trace.tags = {name: as_text(record[name]) for name in ("task_id", "trial") if name in record}

@@ -5,11 +5,15 @@ kept the bytes that were sent.
 """
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Literal
 
+from replaykit.cassette.format import MAX_BODY, MAX_EXPANDED, dumps
 from replaykit.cassette.interaction import Call, Effect, Kind, Outcome
 from replaykit.providers import Json, Usage
 from replaykit.providers.loose import Object
+
+MAX_MESSAGES = 10_000
 
 
 class Unreadable(Exception):
@@ -65,6 +69,18 @@ class Trace:
 def given(value: Json, source_id: str | None = None, agent: str = "main") -> Entry:
     """The run's input, or a later turn of its user."""
     return Entry("input", "input", result={"text": value}, source_id=source_id, agent=agent)
+
+
+def check_length(turns: list[Json]) -> None:
+    """Each reply becomes a step that holds all before it, so the work grows with the square of a conversation."""
+    if len(turns) > MAX_MESSAGES:
+        raise Unreadable(f"a conversation has more than the limit of {MAX_MESSAGES:,} messages. Split it")
+    sizes = list(accumulate(len(dumps(turn)) for turn in turns))
+    if sizes and (sizes[-1] > MAX_BODY or sum(sizes) > MAX_EXPANDED):
+        raise Unreadable(
+            f"a conversation is over the limit of {MAX_BODY >> 20} MB, or of {MAX_EXPANDED >> 30} GB "
+            "with its history written out for each message. Split it"
+        )
 
 
 def last_reply(entries: list[Entry]) -> str:

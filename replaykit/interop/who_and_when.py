@@ -2,7 +2,8 @@
 
 import re
 
-from replaykit.interop.trace import Entry, Trace, given, last_reply
+from replaykit.interop import chat
+from replaykit.interop.trace import Entry, Trace, check_length, given, last_reply
 from replaykit.providers import Json
 from replaykit.providers.common import text_of
 from replaykit.providers.loose import Object, array, as_text, at, obj, string
@@ -16,6 +17,9 @@ def read(record: Json) -> Trace | None:
     history = array(at(record, "history"))
     if not history or not all("content" in obj(turn) for turn in history):
         return None
+    if "question" not in record and all(chat.role_of(string(turn, "role")) and "name" not in turn for turn in history):
+        return None  # An ordinary conversation.
+    check_length(history)
     entries: list[Entry] = []
     said: list[tuple[str, Object, Object]] = []
     for position, turn in enumerate(history):
