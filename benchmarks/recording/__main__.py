@@ -1,4 +1,4 @@
-"""Print what recording and replay cost, beside vcrpy and cassetter, as Markdown. All of it takes ten minutes."""
+"""Print what recording and replay cost, beside vcrpy and cassetter, as Markdown. All of it takes a quarter of an hour."""
 
 import argparse
 import importlib.util

@@ -2,7 +2,6 @@
 
 import signal
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 from types import FrameType
@@ -43,16 +42,13 @@ def main() -> None:
         chat = Chat(SHAPES["growing history"], _STEPS, seed=0)
         for replays in (False, True):
             replaykit(chat, folder, replays)
-        began = time.process_time()
         signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
         for _ in range(_CHATS):
             replaykit(chat, folder, True)
         signal.setitimer(signal.ITIMER_PROF, 0)
-        seconds = time.process_time() - began
-    print("| part | share | ms a step |\n| --- | --- | --- |")
+    print("| part | share |\n| --- | --- |")
     for part, count in samples.most_common():
-        share = count / samples.total()
-        print(f"| {part} | {share:.0%} | {share * seconds * 1000 / _STEPS / _CHATS:.2f} |")
+        print(f"| {part} | {count / samples.total():.0%} |")
 
 
 if __name__ == "__main__":

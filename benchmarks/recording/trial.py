@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -70,10 +69,10 @@ def _measure(trial: Trial) -> Result:
         folder.mkdir(exist_ok=True)
         chat = Chat(shape, trial.steps, seed)
         gc.collect()
-        _limit(resource.RLIMIT_CPU, round(time.process_time()) + trial.cap_seconds)
-        before, began = _peak_megabytes(), time.process_time()
+        _limit(resource.RLIMIT_CPU, round(_seconds()) + trial.cap_seconds)
+        before, began = _peak_megabytes(), _seconds()
         bodies = recorder(chat, folder, trial.replays)
-        times.append(time.process_time() - began)
+        times.append(_seconds() - began)
         memory = max(memory, _peak_megabytes() - before)
         is_offline = trial.replays and trial.recorder != "floor"
         if not chat.is_what_the_model_says(bodies) or chat.answered != (0 if is_offline else trial.steps):
@@ -86,12 +85,18 @@ def _measure(trial: Trial) -> Result:
 
 
 def _load_seconds(path: Path) -> float:
-    began = time.process_time()
+    began = _seconds()
     cassette = replaykit.load(path)
-    seconds = time.process_time() - began
+    seconds = _seconds() - began
     if not cassette.complete:
         raise RuntimeError(f"{path} is incomplete: {cassette.gaps}")
     return seconds
+
+
+def _seconds() -> float:
+    """Not `time.process_time`, which Linux advances only in ticks of several ms once CPU time is capped."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _peak_megabytes() -> float:
