@@ -246,6 +246,15 @@ def test_an_agent_inside_a_tool_is_its_child(read):
     assert [(step.agent, step.parent) for step in run.steps[2:]] == [("support", None), ("clerk", 3), ("support", None)]
 
 
+def test_a_conversation_that_a_call_began_is_its_child_though_no_span_says_so(read):
+    task = {"role": "user", "content": "Look into A19."}
+    asks = CHAT[2] | {"tool_calls": [CALL | {"function": {"name": "consult", "arguments": json.dumps(task)}}]}
+    turns = [(CHAT[:2], asks), ([CHAT[0], task], CHAT[4]), (CHAT[:2], CHAT[4]), ([*CHAT[:2], asks, CHAT[3]], CHAT[4])]
+    run = read(otlp([model_span(n, genai, *turn) for n, turn in enumerate(turns, 2)]))
+
+    assert [(step.name, step.parent) for step in run.steps[2:5]] == [("consult", None), ("small", 3), ("small", None)]
+
+
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_errors_carry_over(read, container):
     spans = run_of()

@@ -3,7 +3,7 @@
 import pytest
 from conftest import Project, refund_policy
 from model_server import Call, ModelServer
-from trace_samples import CHAT, RESULT, genai, model_span, otlp, saved, span
+from trace_samples import CALL, CHAT, RESULT, genai, model_span, otlp, saved, span
 
 from replaykit import interop
 from replaykit.engine.imports import outcomes, results
@@ -215,9 +215,10 @@ def test_a_continuation_takes_an_edited_turn_of_the_user_and_holds_a_new_call(pr
     assert 'get_status {"order":"B20"}' in done.stdout
 
 
-def test_blame_continues_a_transcript(project, model):
+def test_blame_continues_a_transcript_that_ends_in_a_call(project, model):
     model.decide = lambda tools, results: "It is still pending." if results else Call("get_status", {"order": "A19"})
-    answer = project.json("blame", imported(project, CHAT), "--model-url", model.url, "--expect", "pending")
+    unanswered = [*CHAT[:4], CHAT[4] | {"tool_calls": [CALL | {"function": {"name": "hang_up", "arguments": "{}"}}]}]
+    answer = project.json("blame", imported(project, unanswered), "--model-url", model.url, "--expect", "pending")
 
     assert (answer["verdict"], answer["decisive_step"], answer["continuation"]) == ("found", 4, "transcript")
 

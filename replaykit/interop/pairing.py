@@ -92,7 +92,9 @@ def _adopt(
 ) -> None:
     """Put under a tool the conversation that began with its argument and ran before its result: another agent's."""
     tasks = [value for value in obj(arguments).values() if isinstance(value, str) and len(value) >= _SHORTEST_TASK]
-    for entry in meanwhile[meanwhile.index(tool) :] if tool in meanwhile else meanwhile:
+    # A tool with no span of its own stands right after the reply that called it.
+    first = meanwhile.index(tool) if tool in meanwhile else len(meanwhile) if tool.source_id else 0
+    for entry in meanwhile[first:]:
         opening = next((chat.text(message) for message in entry.messages if message["role"] == "user"), "")
         is_its_own = any(
             message.get("tool_calls") and tool.name in dumps(message["tool_calls"]) for message in entry.messages

@@ -36,11 +36,13 @@ class Transcript:
 
     def __init__(self, cassette: Cassette) -> None:
         self._cassette = cassette
-        self.turns = [Turn(step) for step in cassette.steps if step.kind == "model" and step.parent is None]
+        self.turns = [Turn(step) for step in cassette.steps if step.kind == "model"]
         if not self.turns:
             raise self._refusal("it has no model call")
         if len(agents := dict.fromkeys(turn.step.agent for turn in self.turns)) > 1:
             raise self._refusal(f"it has several agents ({', '.join(agents)}), and only code says who speaks when")
+        if inner := next((turn.step for turn in self.turns if turn.step.parent), None):
+            raise self._refusal(f"step {inner.n} is another agent's, inside the tool of step {inner.parent}")
         if broken := next((turn.step for turn in self.turns if turn.step.incomplete), None):
             raise self._refusal(f"step {broken.n} is incomplete ({broken.incomplete})")
         for turn, following in pairwise(self.turns):

@@ -35,10 +35,11 @@ class LooseMatcher(Matcher):
         self._is_kept = is_kept
 
     def is_optional(self, step: Step) -> bool:
-        """A user's turn, a retrieval, or a framework's own tool, such as a handoff: no step of a recording."""
+        """A user's turn, a retrieval, a call that may never have run, or a framework's own tool, such as a handoff."""
         if step.kind != "tool":
             return step.kind == "input"
-        return step.start.effect == "read" or (step.name in captured_tools and not results.definition(step.name))
+        is_frameworks = step.name in captured_tools and not results.definition(step.name)
+        return step.start.effect == "read" or step.end is None or is_frameworks
 
     def _key(self, call: Call | Step) -> tuple[str, str]:
         # A trace may name the model that answered, and not the one that was asked for.
