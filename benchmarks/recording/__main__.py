@@ -1,4 +1,4 @@
-"""Print what recording and replay cost, beside vcrpy and cassetter, as Markdown. All of it takes a quarter of an hour."""
+"""Print what recording and replay cost, beside vcrpy and cassetter, as Markdown. It takes 15 CPU-minutes."""
 
 import argparse
 import importlib.util
