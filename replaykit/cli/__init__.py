@@ -9,7 +9,14 @@ from typing import NoReturn
 from replaykit.errors import Divergence, ReplaykitError
 
 # The modules that register commands, in the order that --help lists them.
-_COMMANDS = ("commands", "viewing", "diagnosis", "traces", "regression")
+_COMMANDS = (
+    "commands.recording",
+    "commands.rerunning",
+    "commands.viewing",
+    "diagnosis",
+    "commands.cassettes",
+    "commands.traces",
+)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from replaykit.cassette import files
 from replaykit.cli import options as o
 from replaykit.cli import terminal
 from replaykit.cli.app import INCONCLUSIVE
+from replaykit.cli.reports import pages
 from replaykit.engine.plan import Edit
 from replaykit.errors import ReplaykitError
 from replaykit.runner import cluster
@@ -26,7 +27,9 @@ def is_folder(path: str) -> bool:
     return path.endswith("/") if "://" in path else os.path.isdir(path)
 
 
-def blame_each(context: typer.Context, roles: Mapping[str, str], candidates: Sequence[Edit]) -> int:
+def blame_each(
+    context: typer.Context, roles: Mapping[str, str], like: Sequence[str], candidates: Sequence[Edit]
+) -> int:
     """Prints each answer as it comes, and returns the exit status."""
     given = context.params
     folder, output = given["file"], given["output"]
@@ -46,7 +49,7 @@ def blame_each(context: typer.Context, roles: Mapping[str, str], candidates: Seq
             # As configuration, because not every incident need have every agent.
             session = o.session(context, file=path, jobs=jobs // at_once, roles=settings.get("roles", {}) | dict(roles))
             save_to = output and Path(output, os.path.relpath(path, folder)).with_suffix("")
-            return questions.blame(session, {}, given["like"] or (), candidates, save_to, go_on)
+            return questions.blame(session, {}, like, candidates, save_to, go_on)
         except ReplaykitError as error:
             return error
 
@@ -77,7 +80,7 @@ def blame_each(context: typer.Context, roles: Mapping[str, str], candidates: Seq
 def _incidents(folder: str, allow: Sequence[str] | None, output: str | None) -> list[str]:
     if allow:
         raise ReplaykitError("--allow runs a tool for real, so it takes one incident at a time. Name a cassette.")
-    if output and output.lower().endswith((".html", ".htm")):
+    if output and pages.is_report(output):
         raise ReplaykitError("A report holds one incident's answer. Name a cassette, or give -o a folder.")
     kept = Path(output).absolute() if output else None
     paths = [path for path in files.cassettes_in(folder) if not (kept and Path(path).absolute().is_relative_to(kept))]

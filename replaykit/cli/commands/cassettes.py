@@ -1,14 +1,17 @@
-"""The `ls` command."""
+"""The commands that find, compare and check cassettes."""
 
 import re
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Argument, Option
 
+import replaykit
 from replaykit.cli import options as o
 from replaykit.cli import terminal
-from replaykit.errors import ReplaykitError
+from replaykit.cli.app import register
+from replaykit.errors import DamagedCassette, ReplaykitError
 from replaykit.text import one_line, plural, printable
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
+@register("ls incidents/ --outcome fail --since 2h")
 def ls(
     store: Annotated[
         str, Argument(metavar="DIR", help="A folder, a trace file, or a URL such as s3://bucket/incidents.")
@@ -43,6 +47,39 @@ def ls(
     for reason in found.unreadable.values():
         terminal.say(f"Skipped: {reason}")
     terminal.say(f"{plural(len(found.runs), 'run')} in {store}{'' if query == Query() else ' matched'}.")
+
+
+@register("diff failed.jsonl passed.jsonl")
+def diff(
+    left: Annotated[str, Argument(metavar="FILE")],
+    right: Annotated[str, Argument(metavar="FILE")],
+    as_json: o.AsJson = False,
+) -> None:
+    """Show where two runs part."""
+    from replaykit.analysis import comparison
+    from replaykit.cli.reports import differences
+    from replaykit.interop import open_run
+
+    found = comparison.diff(open_run(left), open_run(right))
+    if as_json:
+        terminal.print_json(found.to_json())
+    else:
+        differences.show(found)
+
+
+@register("verify run.jsonl")
+def verify(file: o.File, as_json: o.AsJson = False) -> None:
+    """Check that a cassette is whole and unchanged."""
+    try:
+        cassette = replaykit.load(file)
+        steps, problems = len(cassette.steps), [f"{file} is incomplete: {gap}." for gap in cassette.gaps]
+    except DamagedCassette as error:
+        steps, problems = 0, [str(error)]
+    if as_json:
+        terminal.print_json({"ok": not problems, "steps": steps, "problems": problems})
+    else:
+        print(printable("\n".join(problems) or f"{file} is whole: {plural(steps, 'step')}, and every hash holds."))
+    raise typer.Exit(3 if problems else 0)
 
 
 def _time(flag: str, text: str | None) -> datetime | None:

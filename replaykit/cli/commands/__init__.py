@@ -1,0 +1,1 @@
+"""The commands: each reads its arguments, calls the library, and hands the result to a report."""

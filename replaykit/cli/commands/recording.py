@@ -1,0 +1,63 @@
+"""The commands that make a recording and show it."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+from replaykit.cli.app import register
+
+
+@register("demo")
+def demo(
+    folder: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="A new folder to work in.")] = None,
+    model_url: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The model to use there.")] = None,
+) -> None:
+    """Watch a refund incident get recorded, replayed and explained."""
+    from replaykit.demo import tour
+
+    raise typer.Exit(tour.run(folder, model_url, model))
+
+
+@register("record -o run.jsonl -- python agent.py", context_settings={"allow_interspersed_args": False})
+def record(
+    output: Annotated[str, Option("-o", "--output", metavar="FILE", help="The cassette to write.")],
+    command: Annotated[list[str] | None, Argument(metavar="-- python agent.py ARGS")] = None,
+    tool: Annotated[list[str] | None, o.many("--tool", "MODULE:FUNCTION", "Capture this as a tool.")] = None,
+    redact: Annotated[
+        list[str] | None, o.many("--redact", "RULE", "Replace by tokens: email, card, phone or a regex.")
+    ] = None,
+    tag: Annotated[list[str] | None, o.many("--tag", "KEY=VALUE", "Label the run.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Run a program and record it. Exits as the program did."""
+    from replaykit.runner import programs, recorder
+
+    tags = o.pairs("--tag", "KEY=VALUE", tag)
+    recorder.become(programs.typed(command or []), output, overwrite, tool or [], redact or [], tags)
+
+
+@register("show run.jsonl 5")
+def show(
+    file: o.File,
+    step: Annotated[str | None, Argument(metavar="[STEP]", help="A number, a name, or name#2.")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show a run's timeline, or one step in full."""
+    from replaykit.engine.selectors import Selector
+    from replaykit.interop import open_run
+
+    cassette = open_run(file)
+    steps = None if step is None else Selector(step, cassette).recorded()
+    if as_json:
+        terminal.print_json(cassette.to_json(steps))
+        return
+    from replaykit.cli.reports import timeline
+
+    if steps:
+        timeline.show_steps(steps)
+    else:
+        timeline.show(cassette)

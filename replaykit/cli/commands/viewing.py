@@ -1,0 +1,93 @@
+"""The command that opens the viewer."""
+
+import contextlib
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from replaykit.cli import options as o
+from replaykit.cli import terminal
+from replaykit.cli.app import register
+from replaykit.text import plural, printable
+
+if TYPE_CHECKING:
+    from replaykit.viewer.asking import Setting
+
+
+@register("view run.jsonl")
+@o.sharing(o.SEARCH, o.CHECKS, o.ANSWERS, o.POOL)
+def view(
+    context: typer.Context,
+    file: Annotated[str, Argument(metavar="FILE|DIR", help="A cassette, a trace, or a folder of them.")],
+    command: o.Command = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="REPORT.html", help="Write the page as one file instead.")
+    ] = None,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="Listen here.  [default: any free port]")] = 0,
+    no_open: Annotated[bool, Option("--no-open", help="Print the address, and open no browser.")] = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Open a run in the browser: read it, edit a result and ask what if, or find the step that lost it."""
+    from replaykit.viewer.asking import Asker
+    from replaykit.viewer.library import Library
+
+    setting = _setting(context)
+    if output is not None:
+        _write(file, output, setting, as_json)
+        return
+    from replaykit.viewer.server import Viewer
+
+    library = Library.of(file)
+    with contextlib.closing(Asker(library, setting)) as asker:
+        asker.check_setting()
+        viewer = Viewer(library, asker, port)
+        for reason in library.skipped:
+            terminal.say(f"Skipped: {reason}")
+        if len(roots := library.roots()) == 1 and (refusal := asker.offer(library.open(roots[0].id)).get("refusal")):
+            terminal.say(f"What-if and blame are off. {refusal}")
+        terminal.say(f"Showing {plural(len(library.entries), 'run')} from {file}. Ctrl-C ends the viewer.")
+        if as_json:
+            terminal.print_json({"url": viewer.url})
+        else:
+            print(viewer.url)
+        sys.stdout.flush()
+        if not no_open:
+            _open_browser(viewer.url)
+        with contextlib.suppress(KeyboardInterrupt):
+            viewer.serve()
+
+
+def _write(file: str, output: str, setting: "Setting", as_json: bool) -> None:
+    from replaykit.viewer import report
+    from replaykit.viewer.library import Library
+    from replaykit.viewer.site import Site
+
+    report.check_free(output)
+    library = Library.of(file)
+    report.write(output, Site(library, roles=setting.roles))
+    for reason in library.skipped:
+        terminal.say(f"Skipped: {reason}")
+    if as_json:
+        terminal.print_json({"report": output})
+    else:
+        print(printable(f"Wrote {output}. It holds every prompt and result: share it as you would {file}."))
+
+
+def _setting(context: typer.Context) -> "Setting":
+    from replaykit.viewer.asking import Setting
+
+    options: dict[str, Any] = context.params | {"stubs": o.stubs(context)}
+    return Setting(options.pop("command"), options, *o.leads(context), o.shared(context), o.typed(context, o.SEARCH))
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    # With no screen, webbrowser would start a text browser on this terminal.
+    has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+    if has_screen and sys.stdout.isatty():
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
