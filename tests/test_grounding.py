@@ -85,6 +85,8 @@ def test_a_claim_matches_in_its_usual_spellings(claim, result):
         ("It cost $120.", "It cost €120."),
         ("It is 5 miles away.", "5 km"),
         ("It is 10 km away.", {"words": 9742}),
+        ("The mean is 61.33.", {"mean": 31.33, "rows": 30, "a": 25, "b": 19, "c": 44, "d": 52}),
+        ("In 2023 men ordered more beer.", "Pet care 2023.csv"),
         ("Drama has 6 films.", {"Drama": 3}),
         (
             "There are 5 statues.",

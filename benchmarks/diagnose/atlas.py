@@ -39,9 +39,9 @@ def report(folder: Path) -> str:
         ],
         "the reference, and a number in the claim changed": [task._replace(claims=_altered(task)) for task in tasks],
     }
-    cells = ([name, _supported(given[1::2]), _supported(given[::2])] for name, given in trials.items())
-    note = "A constant guess gives every row the same share."
-    return f"{table(['claims supported, with', 'held out', 'developed on'], cells)}\n\n{note}"
+    cells = ([name, _supported(given)] for name, given in trials.items())
+    note = "The matching was developed on these tasks. A constant guess gives every row the same share."
+    return f"{table(['with', 'claims supported'], cells)}\n\n{note}"
 
 
 def _failing(trajectory: Messages) -> Messages:

@@ -37,7 +37,9 @@ def found_in(answer: str) -> list[str]:
         answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
     parts = [part for sentence in prose.sentences(prose.without_blocks(answer)) for part in _CLAUSE_END.split(sentence)]
     said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
-    checkable = [part for part in said if _is_checkable(part)]
+    # Beside an outcome, a plain sentence mostly says it again in other words, which no search of spellings can follow.
+    has_outcome = any(map(states.success_claimed, said))
+    checkable = [part for part in said if _is_sharp(part) or (not has_outcome and _PLAIN_FACT.fullmatch(part))]
     return list(dict.fromkeys(checkable or [part for part in said if len(parts) == 1 and Terms(part).words]))
 
 
@@ -62,11 +64,11 @@ def read(claims: Claims) -> list[str]:
     return found
 
 
-def _is_checkable(sentence: str) -> bool:
+def _is_sharp(sentence: str) -> bool:
     terms = Terms(sentence)
     is_outcome = terms.words.keys() - {terms.state} and (terms.state or states.success_claimed(sentence))
     is_named = terms.names and not re.fullmatch(r"\w+\.|\w+(?: \w+)?!", sentence)
-    return bool(terms.values or is_named or is_outcome or (terms.words and _PLAIN_FACT.fullmatch(sentence)))
+    return bool(terms.values or is_named or is_outcome)
 
 
 def _text_of(path: str) -> str:

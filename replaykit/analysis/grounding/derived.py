@@ -11,7 +11,7 @@ from replaykit.analysis.reading.derivation import derive
 from replaykit.analysis.reading.passages import columns
 from replaykit.analysis.reading.values import Date, Number
 
-_LUCK = 0.1
+_LUCK = 0.05
 """A derivation likelier than this to be a coincidence is no support."""
 _FEW_DATES = 4
 _FEW_LISTS = 2

@@ -12,12 +12,13 @@ from replaykit.analysis.grounding.derived import derivations
 from replaykit.analysis.grounding.sources import Place, Source, places, relevance
 from replaykit.analysis.grounding.terms import Terms
 from replaykit.analysis.reading import states
-from replaykit.analysis.reading.values import Code, Number, Value, values_in
+from replaykit.analysis.reading.values import Code, Number, Value, is_year, values_in
 from replaykit.analysis.reading.words import stems
 
 _NEGATED = re.compile(r"\b(?:no|not|never|cannot|false|none|unable)\b|n['\u2019]t\b", re.I)
 _OPERANDS = 12
 _BESIDE = 18
+_FEW_WORDS = 4
 _SHORT, _LONG = 120, 1000
 
 
@@ -37,7 +38,7 @@ class Support:
         self._places = places(terms, self._sources)
         new_values = [value for value in terms.values if self._find_value(value, may_derive)]
         has_new_name = self._find_names()
-        has_figure = any(not isinstance(value, Code) for value in new_values)
+        has_figure = any(not isinstance(value, Code) and not is_year(value) for value in new_values)
         if not (has_figure or ((new_values or has_new_name) and terms.ends_sharply)):
             self._find_words()
         self.missing += self._contrary_state() or self._denial()
@@ -58,15 +59,14 @@ class Support:
         source, part, mentions = place
         if isinstance(value, Code):
             # A call that succeeded shows that its subject exists.
-            spelled = value.text.casefold()
-            pattern = rf"(?<![^\W_]){re.escape(spelled)}(?![^\W_])"
-            return spelled in mentions and bool(
-                re.search(pattern, f"{source.asked} {part.context} {part.text}".casefold())
-            )
+            spelled, text = value.text.casefold(), f"{source.asked} {part.context} {part.text}".casefold()
+            return spelled in mentions and bool(re.search(rf"(?<![^\W_]){re.escape(spelled)}(?![^\W_])", text))
         matches = [other for other in part.values if _says(value, other)]
         if not matches or self._is_own(value, source):
             return False
-        is_small = isinstance(value, Number) and value.digits <= 2 and abs(value.amount) < 100
+        is_small = (
+            isinstance(value, Number) and (value.digits <= 2 or value.amount.is_integer()) and abs(value.amount) < 100
+        )
         if not (is_small and len(source.text) > _LONG and self._terms.words):
             return True
         # A long text holds most small numbers somewhere, so this one must stand by a word of the claim.
@@ -80,16 +80,9 @@ class Support:
         if not isinstance(value, Number) or self._terms.words.keys() & stems(source.tool):
             return False
         earlier = [other for other in self._sources if other.step < source.step and value.digits > 2]
-        sent = (
-            given
-            for other in (source, *earlier)
-            for text in other.arguments
-            if len(text) < _SHORT
-            for given in values_in(text)
-        )
-        return not self._claims_success and any(
-            isinstance(given, Number) and given.amount == value.amount for given in sent
-        )
+        texts = (text for other in (source, *earlier) for text in other.arguments if len(text) < _SHORT)
+        sent = {given.amount for text in texts for given in values_in(text) if isinstance(given, Number)}
+        return value.amount in sent and not self._claims_success
 
     def _derive(self, number: Number) -> bool:
         nearby = self._terms.values[:_OPERANDS]
@@ -115,7 +108,8 @@ class Support:
     def _find_words(self) -> None:
         terms = self._terms
         plain = terms.words.keys() - set().union(*terms.names.values()) or set(terms.words)
-        wanted = plain - self._question.stems or plain
+        # In a short claim, what the question did not say is the point. In a long one it may be only a turn of phrase.
+        wanted = plain if len(plain) > _FEW_WORDS else plain - self._question.stems or plain
         # An action that succeeded is done, in whatever words its result says so.
         implied = {"done"} if self._claims_success else set()
         absent = wanted - implied or plain - implied or set(wanted)

@@ -35,7 +35,10 @@ def derive(number: Number, operands: Sequence[float], columns: Sequence[Sequence
         if hits := [formula for formula in close if _gives(formula[0], number)]:
             result, template, used = min(hits, key=lambda formula: abs(formula[0] - target))
             spelled = template.format(*(f"{operand:.12g}" for operand in used))
-            is_exact, luck = math.isclose(result, target), (near - 1) * number.place / (2 * window)
+            # Adding a whole number keeps the other's decimals, so that they match shows nothing.
+            is_shift = template in ("{} + {}", "{} - {}") and any(float(operand).is_integer() for operand in used)
+            grain = max(number.place, is_shift)
+            is_exact, luck = math.isclose(result, target), (near - 1) * grain / (2 * window)
             if len(used) == 1 and operands.count(used[0]) < 2:  # Nothing shows that there were two of it.
                 luck = 1
             return Derivation(f"{number.text} {'=' if is_exact else '≈'} {spelled}", used, luck, is_exact)

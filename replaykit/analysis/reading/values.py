@@ -165,3 +165,7 @@ def _days(match: re.Match[str]) -> tuple[Day, ...]:
 def shape(code: str) -> str:
     """The same for identifiers of one kind, such as INV-104 and INV-377."""
     return re.sub(r"\d+", "0", code)
+
+
+def is_year(value: Value) -> bool:
+    return isinstance(value, Number) and value.text.isdigit() and 1900 <= value.amount <= 2100

@@ -11,7 +11,7 @@ from replaykit.analysis.reading.derivation import derive
 from replaykit.analysis.reading.events import Observation, Turn
 from replaykit.analysis.reading.passages import Passage, columns, passages
 from replaykit.analysis.reading.transcript import Transcript
-from replaykit.analysis.reading.values import Code, Date, Number, Value, shape, values_in
+from replaykit.analysis.reading.values import Code, Date, Number, Value, is_year, shape, values_in
 from replaykit.providers import ToolCall
 from replaykit.providers.loose import as_text, obj, parsed
 
@@ -121,9 +121,8 @@ def _finding(turn: Turn, value: Value, whole: str, call: ToolCall | None, operan
 def _is_particular(value: Value, call: ToolCall | None) -> bool:
     """Too particular to be common knowledge or a choice of the model's own."""
     if isinstance(value, Number):
-        is_year = value.text.isdigit() and 1900 <= value.amount <= 2100
         is_money = bool(value.unit and value.unit.kind in ("dollars", "euros", "sterling", "yen"))
-        return not is_year and (is_money or len(re.sub(r"\D", "", value.text).strip("0")) > 2 - bool(call))
+        return not is_year(value) and (is_money or len(re.sub(r"\D", "", value.text).strip("0")) > 2 - bool(call))
     if isinstance(value, Code):
         return not (call and "/" in value.text) and (
             "@" in value.text or len(re.findall(r"\d", value.text)) > 2 or "/" in value.text
