@@ -99,6 +99,11 @@ def test_progress_is_told_of_every_run(store):
     assert told == [(done, 7) for done in range(6)]
 
 
+def test_a_tag_that_no_run_has_is_explained(store):
+    with pytest.raises(ReplaykitError, match="the tag 'ticket'"):
+        triage(store, by="ticket")
+
+
 def test_a_missing_folder_is_explained(tmp_path):
     with pytest.raises(ReplaykitError, match="is not a folder"):
         triage(tmp_path / "absent")

@@ -14,7 +14,7 @@ from replaykit.analysis.triage.partings import Course, partings
 from replaykit.analysis.triage.result import Group, Match, Task, Triage
 from replaykit.analysis.triage.signatures import signature_of
 from replaykit.cassette.model import Cassette
-from replaykit.errors import CassetteError
+from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.text import one_line, plural
 
 _TASK_TAGS = ("task_id", "task")
@@ -50,6 +50,10 @@ def triage(
                 key = hashlib.sha256(task.encode(errors="replace")).hexdigest()
                 names[key] = one_line(task, 80)
                 tasks[key][cassette.outcome].append(Course.of(run))
+    if by and not tasks:
+        raise ReplaykitError(
+            f"No run in {store} has both an outcome and the tag {by!r}. See the tags with: replaykit ls"
+        )
     repeated = [
         Task(names[key], len(ends["pass"]), len(ends["fail"]), list(partings(ends["pass"], ends["fail"])))
         for key, ends in tasks.items()
