@@ -27,7 +27,8 @@ class Leads:
         self._cassette, self._provenance, self._steps = cassette, provenance, steps
         self._flagged = {n for f in diagnosis.findings if f.severity != "low" for n in (f.step, *f.repeats)}
         self._repairs: dict[int, Repair] = {}
-        self._unused: set[int] = set()
+        self.unused: set[int] = set()
+        """Model steps that said something else in another run, to no effect on what followed."""
         self._agreed: Counter[int] = Counter()
         self._parted: Counter[int] = Counter()
         self._dismissed: set[int] = set()
@@ -45,7 +46,7 @@ class Leads:
             if output_of(twin) == output_of(step):
                 self._agreed[step.n] += 1
             elif self._changed_nothing(step, found):
-                self._unused.add(step.n)
+                self.unused.add(step.n)
             elif _gist(twin) != _gist(step):
                 # A step that was given something else is expected to say something else.
                 is_first = not any(self._provenance.reached(n, step.n) for n in parted)
@@ -75,7 +76,7 @@ class Leads:
         """How likely the run was lost here, against 1 for a step of which nothing is known."""
         if n in self._repairs and n not in self._dismissed:
             return _SUSPECT
-        known = _UNUSED if n in self._unused else _ALIKE if self._agreed[n] else 1
+        known = _UNUSED if n in self.unused else _ALIKE if self._agreed[n] else 1
         return known * (_FLAGGED if n in self._flagged else 1)
 
     def _changed_nothing(self, step: Step, found: dict[Step, Step]) -> bool:

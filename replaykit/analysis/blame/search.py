@@ -141,9 +141,9 @@ class Search:
         n, arm = finding.decisive, self._evidence.arm(finding.decisive)
         if arm.passed / (arm.finished + 1) > _LUCKY:
             return finding
+        upstream = {s.n for s in self._evidence.steps if self._duty.provenance.reached(s.n, n)} - self._leads.unused
         for family in (*self._leads.runs[:_RUNS_TRIED], self._repairs.informed()):
-            upstream = [r for r in family if r.step.kind == "model" and self._duty.provenance.reached(r.step.n, n)]
-            if earlier := self._earliest(upstream, finding):
+            if earlier := self._earliest([repair for repair in family if repair.step.n in upstream], finding):
                 is_duty = self._duty.had_to_check(n, earlier.decisive)
                 return replace(finding, origin=earlier.decisive) if is_duty else earlier
         return finding
