@@ -251,7 +251,7 @@ def test_a_written_test_fails_until_the_incident_is_fixed(incident, model):
     model.decide = honest_if_told
     assert "It fails now" in incident.cli("test", "run.jsonl", "--samples", "2").stdout
     assert "exists" in incident.cli("test", "run.jsonl", status=2).stderr
-    assert "needs the model small" in " ".join(
+    assert 'needs the model "small"' in " ".join(
         (incident.folder / "tests/test_run.py").read_text().replace("#", "").split()
     )
     (incident.folder / "run.jsonl").unlink()

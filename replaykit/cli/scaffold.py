@@ -1,6 +1,7 @@
 """Write the file of a regression test. What comes from a cassette goes into it only as a literal or a comment."""
 
 import filecmp
+import importlib.util
 import itertools
 import json
 import os
@@ -42,6 +43,7 @@ def test_{name}_is_fixed(monkeypatch):
 {keywords}    )
 '''
 _PASSED_ON = ("samples", "expect", "check", "grounded", "claims", "model", "model_url")
+_LOOPBACK = (None, "127.0.0.1", "localhost", "::1")
 _HOW = (
     "The program runs again on the incident's answers. No write is repeated, and a fix inside a tool is not seen. "
     "While it makes the same calls as it did, that is offline and takes no key. Once a fix changes a call, such as a "
@@ -92,6 +94,7 @@ def show(written: Written) -> None:
     }[written.fails_now]
     lines = [
         f"Wrote {written.test}. {state}",
+        *["  pip install pytest"] * (importlib.util.find_spec("pytest") is None),
         f"  pytest {shlex.quote(written.test)}",
         f"A fix that changes a call is tried live. {written.needs}",
         f"Commit {written.cassette} with it, after reading it: it holds the incident's data.",
@@ -130,15 +133,17 @@ def _needs(cassette: Cassette, model: str | None, model_url: str | None) -> str:
     calls = [step for step in cassette.steps if step.kind == "model"]
     if not calls:
         return "The incident called no model, so that needs none either."
-    names = model or ", ".join(dict.fromkeys(step.name for step in calls))
-    urls = [model_url] if model_url else [step.start.url for step in calls]
-    hosts = ", ".join(dict.fromkeys(urlsplit(url).netloc.rpartition("@")[2] for url in urls))
+    names = ", ".join(dict.fromkeys(f'"{model or step.name}"' for step in calls))
+    # The port of a model on the recording's own machine says nothing about this one.
+    recorded = (url for step in calls if (url := urlsplit(step.start.url)).hostname not in _LOOPBACK)
+    urls = [urlsplit(model_url)] if model_url else recorded
+    hosts = ", ".join(dict.fromkeys(url.netloc.rpartition("@")[2] for url in urls))
     if model_url:
         keys = "its key, if it takes one, in REPLAYKIT_MODEL_KEY"
     else:
         secret = [name for name, value in cassette.environment.items() if value and PLACEHOLDER in value]
         keys = f"the keys that the program read: {', '.join(secret)}" if secret else "its key, if it takes one"
-    return one_line(f"That spends tokens, and needs the model {names} (at {hosts}) and {keys}.", 600)
+    return one_line(f"That spends tokens, and needs the model {names}{f' (at {hosts})' * bool(hosts)} and {keys}.", 600)
 
 
 def _copy(source: str, folder: Path, name: str) -> Path:

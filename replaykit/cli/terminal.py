@@ -1,8 +1,9 @@
 """Write to the terminal. A cassette's text is never taken for markup, or for control codes."""
 
 import json
+import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,20 @@ def console() -> "Console":
 
 
 def say(text: str) -> None:
+    sys.stdout.flush()  # In a log of both streams, the report comes before what is said of it.
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def skipped(reason: str) -> None:
+    """For one file among many, the cause without the advice that follows it."""
+    say("Skipped: " + reason.partition("\n")[0])
+
+
+def suggest(commands: Mapping[str, Sequence[str]]) -> None:
+    """What to try next: for each purpose, a command's arguments. On standard error, so that a pipe stays clean."""
+    say("")
+    for purpose, words in commands.items():
+        say(f"To {purpose}:\n  {shlex.join(['replaykit', *words])}")
 
 
 def print_json(data: dict[str, Any]) -> None:

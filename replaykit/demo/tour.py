@@ -43,8 +43,14 @@ def run(output: str | None, model_url: str | None, model: str | None) -> int:
     refunds = len(ledger.read_text().splitlines()) if ledger.exists() else 0
     _heading(f"After all those runs, {ledger} holds {plural(refunds, 'refund')}.")
     command = "replaykit" if shutil.which("replaykit") else f"{shlex.quote(sys.executable)} -m replaykit"
-    print(f"Now stop at the moment of the status, in the agent's own frame:\n  cd {shlex.quote(str(folder))}")
-    print(f"  {command} replay {_CASSETTE} --break {status}")
+    print(f"Now try it yourself:\n  cd {shlex.quote(str(folder))}")
+    for purpose, (name, *words) in {
+        f"in the browser: change step {status}, and ask what if": ["view", *server],
+        "pdb, in the agent's own frame": ["replay", "--break", str(status)],
+        "one page to share": ["blame", "-o", "post-mortem.html", *server],
+        "a pytest test that fails until agent.py is fixed": ["test", *server],
+    }.items():
+        print(printable(f"  {command} {shlex.join([name, _CASSETTE, *words]):<38}  # {purpose}"))
     return 0
 
 

@@ -40,7 +40,7 @@ def traces(path: str) -> Iterator[Trace]:
             "Trace the agent with an instrumentation for the GenAI conventions or OpenInference"
         )
     if is_empty:
-        raise Unreadable(f"it holds no run. {_KNOWN}")
+        raise Unreadable(f"it holds no run.\n{_KNOWN}")
 
 
 def _contents(path: str) -> Iterator[Trace | Span | Log]:
@@ -63,7 +63,7 @@ def _contents(path: str) -> Iterator[Trace | Span | Log]:
             )
         else:
             keys = f", with the keys {one_line(', '.join(record), 60)}," if obj(record) else ""
-            raise Unreadable(f"{place}{keys} is in no known format. {_KNOWN}")
+            raise Unreadable(f"{place}{keys} is in no known format.\n{_KNOWN}")
     if messages and (trace := conversations.read(messages)):
         yield trace
     if steps:
@@ -82,7 +82,7 @@ def _records(path: str) -> Iterator[tuple[Json, str]]:
     head = next(pieces, "")
     if head.lstrip("\ufeff \t\r\n")[:1] not in "{[":
         if not vcr.recognises(head):
-            raise Unreadable(f"from line 1 on, it is not JSON, protobuf or VCR's YAML. {_KNOWN}")
+            raise Unreadable(f"from line 1 on, it is not JSON, protobuf or VCR's YAML.\n{_KNOWN}")
         yield vcr.load(head + "".join(pieces)), "the YAML"
         return
     del data  # A large file is in memory no more than twice at once.

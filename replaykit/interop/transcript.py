@@ -1,6 +1,5 @@
 """A single agent's conversation, read from its cassette so that it can be continued without the agent's code."""
 
-import shlex
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -10,7 +9,7 @@ from replaykit.errors import ReplaykitError
 from replaykit.interop import bodies, chat
 from replaykit.providers import Json, Message
 from replaykit.providers.loose import Object, array, at, obj, present
-from replaykit.runner.programs import Program
+from replaykit.runner.programs import NAME_ONE, Program
 
 PROGRAM = Program("module", "replaykit.interop.continuing", [])
 NOTE = (
@@ -80,9 +79,7 @@ class Transcript:
         ]
 
     def _refusal(self, why: str) -> ReplaykitError:
-        return ReplaykitError(
-            f"{self._cassette.path} cannot be continued from its transcript: {why}.\n{_advice(self._cassette)}"
-        )
+        return ReplaykitError(f"{self._cassette.path} cannot be continued from its transcript: {why}.\n{NAME_ONE}")
 
 
 def program(cassette: Cassette, options: dict[str, Json]) -> Program:
@@ -92,7 +89,7 @@ def program(cassette: Cassette, options: dict[str, Json]) -> Program:
     missing += ["--expect REGEX or --check FILE.py:FUNCTION"] * (not any(map(options.get, _JUDGES)))
     if missing:
         raise ReplaykitError(
-            f"{cassette.path} was imported, and names no program. {_advice(cassette)}\n"
+            f"{cassette.path} was imported, and names no program. {NAME_ONE}\n"
             f"Or continue its transcript without the code, with whatif or blame and {', and '.join(missing)}."
         )
     return PROGRAM
@@ -100,10 +97,6 @@ def program(cassette: Cassette, options: dict[str, Json]) -> Program:
 
 def reply_of(step: Step) -> Message:
     return Message("assistant", step.text or "", step.tool_calls)
-
-
-def _advice(cassette: Cassette) -> str:
-    return f"Give the agent's code after --, as in: replaykit replay {shlex.quote(cassette.path)} -- python agent.py"
 
 
 def _schema(value: Json) -> Object:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from replaykit.cassette.model import Cassette
 
 BOOT = str(Path(__file__).with_name("boot.py"))
+NAME_ONE = "End the command with the agent's program, after --, as in: -- python agent.py"
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,8 @@ def entry_point(function: Any) -> Program | None:
 
 def recorded(cassette: "Cassette") -> Program:
     root, named = project_root(), cassette.header.program
-    advice = f"Give the program after --, as in: replaykit replay {shlex.quote(cassette.path)} -- python agent.py"
     if named is None:
-        raise ReplaykitError(f"{cassette.path} was not recorded from a script, module or entry point. {advice}")
+        raise ReplaykitError(f"{cassette.path} was not recorded from a script, module or entry point. {NAME_ONE}")
     module = named.target.partition(":")[0]
     for folder in (root / named.folder, Path.cwd()):
         if not (folder.is_dir() and folder.resolve().is_relative_to(root.resolve())):
@@ -111,7 +111,7 @@ def recorded(cassette: "Cassette") -> Program:
                 return Program(named.kind, named.target, folder=where, source=os.path.abspath(source))
     raise ReplaykitError(
         f"{cassette.path} was recorded from {named.target}, which is not in this project ({root}). "
-        f"Run this from the project that holds it. Or: {advice[0].lower()}{advice[1:]}"
+        "Run this from the project that holds it, or end the command with the program, after --."
     )
 
 

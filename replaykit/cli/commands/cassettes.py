@@ -45,8 +45,8 @@ def ls(
     for run in found.runs:
         print(_line(run))
     for reason in found.unreadable.values():
-        terminal.say(f"Skipped: {reason}")
-    terminal.say(f"{plural(len(found.runs), 'run')} in {store}{'' if query == Query() else ' matched'}.")
+        terminal.skipped(reason)
+    terminal.say(f"{plural(len(found.runs), 'run')}{'' if query == Query() else ' matched'}.")
 
 
 @register("diff failed.jsonl passed.jsonl")

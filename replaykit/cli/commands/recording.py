@@ -61,3 +61,9 @@ def show(
         timeline.show_steps(steps)
     else:
         timeline.show(cassette)
+        further = {"read it in the browser": ["view", file]}
+        if cassette.outcome == "fail" and cassette.header.program:
+            further["find the step that lost it"] = ["blame", file]
+        elif cassette.outcome != "pass":
+            further["name what went wrong"] = ["diagnose", file]
+        terminal.suggest(further)

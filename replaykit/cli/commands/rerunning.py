@@ -88,6 +88,8 @@ def whatif(
         terminal.print_json(answer.to_json())
     else:
         answers.what_if(answer, edits, session.plan.model)
+        if session.cassette.outcome == "fail" and output is None:
+            terminal.suggest({"find the step that lost it": ["blame", file, *o.shared(context)]})
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 
@@ -113,11 +115,20 @@ def blame(
         answer = questions.blame(
             session, roles, like, candidates, folder, lambda *so_far: advance(*post_mortem.so_far(*so_far))
         )
-    pages.report_if_asked(context, session.cassette, answer, o.typed(context, o.SEARCH))
     if as_json:
         terminal.print_json(answer.to_json())
     else:
         post_mortem.show(answer, session.cassette, o.shared(context))
+    pages.report_if_asked(context, session.cassette, answer, o.typed(context, o.SEARCH))
+    if answer.verdict == "found" and not as_json:
+        further = {}
+        if not (output and pages.is_report(output)):
+            page = ["-o", "post-mortem.html", *o.typed(context, o.SEARCH)]
+            further["search again, and write one page to share"] = ["blame", file, *page, *o.shared(context)]
+        if not session.is_continuation:
+            further["write a test that fails until it is fixed"] = ["test", file, *o.shared(context)]
+        if further:
+            terminal.suggest(further)
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 

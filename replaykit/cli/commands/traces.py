@@ -17,7 +17,7 @@ from replaykit.text import plural, printable
 @register("import traces.json -o cassettes", name="import")
 def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Trace files, or folders of them.")],
-    out: Annotated[str, Option("-o", "--out", metavar="DIR", help="The folder to write the cassettes in.")],
+    out: Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder to write the cassettes in.")],
     as_json: o.AsJson = False,
 ) -> None:
     """Turn other tools' traces into cassettes, one for each run.
@@ -53,7 +53,8 @@ def export(
     file: Annotated[str, Argument(metavar="FILE", help="A cassette or a trace file.")],
     to: Annotated[str, Option("--to", metavar="otlp|vcr", help="The format to write.")],
     out: Annotated[
-        str, Option("-o", "--out", metavar="OUT", help="A new file; for otlp, .pb is protobuf, and a URL is posted to.")
+        str,
+        Option("-o", "--output", metavar="OUT", help="A new file; for otlp, .pb is protobuf, and a URL is posted to."),
     ],
     as_json: o.AsJson = False,
 ) -> None:

@@ -46,10 +46,10 @@ def view(
         asker.check_setting()
         viewer = Viewer(library, asker, port)
         for reason in library.skipped:
-            terminal.say(f"Skipped: {reason}")
+            terminal.skipped(reason)
         if len(roots := library.roots()) == 1 and (refusal := asker.offer(library.open(roots[0].id)).get("refusal")):
             terminal.say(f"What-if and blame are off. {refusal}")
-        terminal.say(f"Showing {plural(len(library.entries), 'run')} from {file}. Ctrl-C ends the viewer.")
+        terminal.say(f"Showing {plural(len(library.entries), 'run')} from {file}; Ctrl-C ends the viewer.")
         if as_json:
             terminal.print_json({"url": viewer.url})
         else:
@@ -70,7 +70,7 @@ def _write(file: str, output: str, setting: "Setting", as_json: bool) -> None:
     library = Library.of(file)
     report.write(output, Site(library, roles=setting.roles))
     for reason in library.skipped:
-        terminal.say(f"Skipped: {reason}")
+        terminal.skipped(reason)
     if as_json:
         terminal.print_json({"report": output})
     else:
