@@ -102,3 +102,20 @@ def test_a_call_that_would_make_the_provider_write_is_held(project, model, field
 
     assert [call["name"] for call in answer["held"]] == [name]
     assert model.requests == []
+
+
+def test_a_read_tool_gives_no_licence_to_a_providers_write(project, model):
+    reading = """
+        @replaykit.tool(effect="read")
+        def look_up(order):
+            post("/responses", model="m", input=order, tools=[{"type": "mcp", "server_label": "bank"}])
+
+        look_up("A19")
+    """
+    project.record(START, reading)
+    model.requests.clear()
+
+    answer = project.json("whatif", "run.jsonl", "--reread", 2, *ONCE, status=None)
+
+    assert [call["name"] for call in answer["held"]] == ["mcp:bank"]
+    assert "mcp" not in str(model.requests)

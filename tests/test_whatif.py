@@ -283,3 +283,19 @@ def test_the_verdict_counts_inconclusive_probes(arm, verdict):
 def test_fishers_test_gives_the_textbook_value():
     assert luck(Arm(4, 0), Arm(0, 4)) == pytest.approx(1 / 70)
     assert luck(Arm(3, 1), Arm(1, 3)) == pytest.approx(17 / 70)
+
+
+@pytest.mark.parametrize("edit", ['2.result={"state": "settled"}', "2.result.state=settled"])
+def test_a_fork_that_edited_an_inner_agents_result_replays(project, edit):
+    project.record("""
+        from replaykit.capture import tools
+
+        @replaykit.tool(effect="read")
+        def get_status():
+            return "pending"
+
+        print(tools.call(tools.Tool("clerk", "agent"), {}, lambda _: {"state": get_status()})["state"])
+    """)
+    project.cli("whatif", "run.jsonl", "--set", edit, "--samples", 1, "-o", "forks")
+
+    assert project.cli("replay", "forks/edited-01-pass.jsonl").stdout == "settled\n"

@@ -26,7 +26,7 @@ class Outgoing:
         self._local = local
         self._redactor = redactor
         self._served: list[tuple[Call, list[str], Outcome]] = []
-        self._vouched: dict[str, bool] = {}
+        self._vouched: dict[tuple[str, str], bool] = {}
         changes_request = any(edit.part in ("request", "self-check") for edit in plan.edits)
         self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
@@ -95,13 +95,13 @@ class Outgoing:
 
     def _is_vouched(self, call: Call) -> bool:
         host = urlsplit(call.url).netloc.rpartition("@")[2].lower()
-        if host not in self._vouched:
-            self._vouched[host] = (
+        if (host, call.kind) not in self._vouched:
+            self._vouched[host, call.kind] = (
                 host in _PROVIDERS
                 or not self._cassette_names(host, in_results=call.kind == "model")
                 or any(_names(text, host) for text in self._local_words())
             )
-        return self._vouched[host]
+        return self._vouched[host, call.kind]
 
     def _cassette_names(self, host: str, in_results: bool) -> bool:
         given = [value for name, value in self._cassette.environment.items() if value != self._local.get(name)]

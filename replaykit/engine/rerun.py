@@ -99,8 +99,8 @@ class Rerun(Run):
         if ticket.source == "live" and call.api and (why := self._trouble.fatal(call, outcome)):
             self.close(ticket, outcome)
             raise self.halt(Stop("model", why, ticket.n))
-        if ticket.kept and twin and twin.outcome and call.effect == "local" and not self._has_forked:
-            outcome = self._check_local(twin, twin.outcome, outcome)
+        if ticket.kept and twin and twin.outcome and call.effect in ENTERED and not self._has_forked:
+            outcome = self._check_rerun_body(twin, twin.outcome, outcome, call)
         outcome = super().settle(ticket, self._edited(ticket, outcome))
         if call.api:
             self._check_tools(ticket, outcome)
@@ -195,7 +195,7 @@ class Rerun(Run):
             if twin is None and call.effect == "read":
                 ticket.twin = next(self._matcher.claimed(call), None)
         self._take_edits(ticket)
-        if self._is_replaced(ticket) and call.effect != "local":
+        if (self._is_replaced(ticket) or _was_replaced(ticket)) and call.effect != "local":
             self._serve(ticket, (ticket.twin and ticket.twin.outcome) or Outcome())
         elif ticket.call.effect in ENTERED:
             self._matcher.entered.add(twin.n if twin else 0)
@@ -226,14 +226,15 @@ class Rerun(Run):
             raise self._hold(call.name, call.request, "a call that the cassette does not hold", can_stub=True)
 
     def _inside_live(self, ticket: Ticket, stub: Stub | None) -> Ticket:
-        """A child follows its parent's decision, except that a read gives no licence to a write tool."""
+        """A child follows its parent's decision, except that a read licenses no write by a tool or a provider."""
         call, outer = ticket.call, ticket.scope.parent
         while outer and outer.scope.live and not self._is_allowed(outer.call):
             outer = outer.scope.parent
-        if call.api:
-            self._draw(ticket)
-        elif call.kind == "tool" and call.effect == "write" and not (outer and self._is_allowed(outer.call)):
+        may_write = call.api or (call.kind == "tool" and call.effect == "write")
+        if may_write and not (outer and self._is_allowed(outer.call)):
             self._after_fork(ticket, stub)
+        elif call.api:
+            self._draw(ticket)
         else:
             ticket.call = self.cleared(ticket.call)
         return ticket
@@ -306,11 +307,12 @@ class Rerun(Run):
     def _is_replaced(self, ticket: Ticket) -> bool:
         return any(map(edits.replaces_outcome, self._editor.of(ticket)))
 
-    def _check_local(self, twin: Step, recorded: Outcome, outcome: Outcome) -> Outcome:
+    def _check_rerun_body(self, twin: Step, recorded: Outcome, outcome: Outcome, call: Call) -> Outcome:
         if recorded.edited:
             return recorded
-        if self._is_import:
-            return outcome  # A trace holds a result as text. The next request will show a difference.
+        # A trace holds a result as text, and an agent's steps were matched. The next request will show a difference.
+        if self._is_import or call.effect == "agent":
+            return outcome
         sides = [exceptions.describe(side.error) if side.error else side.value for side in (recorded, outcome)]
         if not (recorded.ended or outcome.ended or self._matcher.same_value(*sides)):
             raise self.halt(self._explain.other_result(twin, *sides))
@@ -393,6 +395,12 @@ class Rerun(Run):
             self.stop = Stop("model", self._trouble.unresolved)
         words: dict[str, Any] = {"applied": sorted(self._editor.applied)}
         return words | ({"stop": asdict(self.stop), "outcome": None, "error": None} if self.stop else {})
+
+
+def _was_replaced(ticket: Ticket) -> bool:
+    """In a saved fork, an agent whose whole result was edited did not run."""
+    end = ticket.twin.end if ticket.twin and ticket.kept and ticket.call.effect == "agent" else None
+    return bool(end and end.edited and end.source != "live")
 
 
 def _where(scope: Scope) -> str | None:
