@@ -1,6 +1,8 @@
 """The functions that ask about a run. `docs/reference.md` describes their options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -18,6 +20,7 @@ from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette import values
 from replaykit.cassette.model import Cassette
 from replaykit.engine import edits as editing
+from replaykit.engine import scope as scopes
 from replaykit.engine.plan import Edit
 from replaykit.interop import open_run
 from replaykit.session import Session
@@ -44,6 +47,15 @@ class Probing(TypedDict, total=False):
     max_steps: int | None
 
 
+@contextmanager
+def _outside_any_run() -> Iterator[None]:
+    """A question may be asked in a marked test. Its probes are no part of that test's run."""
+    scope = scopes.current()
+    with scopes.entered(replace(scope, live=True, silent=True)) if scope else nullcontext():
+        yield
+
+
+@_outside_any_run()
 def replay(
     cassette: Source,
     *,
@@ -65,9 +77,10 @@ def replay(
         UnsafeReplay: The model called a tool that was not captured, and is not in `allow`.
     """
     options = Probing(program=program, allow=allow, ignore=ignore, stubs=stubs, model=model, model_url=model_url)
-    return _session(cassette, options).replay(breaks, save_to=save_to)
+    return session_of(cassette, options).replay(breaks, save_to=save_to)
 
 
+@_outside_any_run()
 def whatif(
     cassette: Source,
     edits: Mapping[str, Any] | None = None,
@@ -85,9 +98,10 @@ def whatif(
             editing.raising(str(step), error if isinstance(error, str) else f"{type(error).__name__}: {error}")
         )
     start = None if from_step is None else str(from_step)
-    return questions.what_if(_session(cassette, probing, samples=samples), changes, start, save_to)
+    return questions.what_if(session_of(cassette, probing, samples=samples), changes, start, save_to)
 
 
+@_outside_any_run()
 def blame(
     cassette: Source,
     *,
@@ -104,10 +118,11 @@ def blame(
 ) -> Blame:
     """Probe a failed run for the step at which it was lost, and the agent responsible."""
     limits = {"budget": budget, "max_calls": max_calls, "max_tokens": max_tokens}
-    session = _session(cassette, probing, stronger_model=stronger_model, confidence=confidence, **limits)
+    session = session_of(cassette, probing, stronger_model=stronger_model, confidence=confidence, **limits)
     return questions.blame(session, roles or {}, _each(like), _edits(candidates), save_to)
 
 
+@_outside_any_run()
 def stress(
     cassette: Source,
     *,
@@ -117,7 +132,7 @@ def stress(
     **probing: Unpack[Probing],
 ) -> Stress:
     """Inject `faults`, by default every kind, into a run that passed. With none, measure its consistency."""
-    return questions.stress(_session(cassette, probing, samples=samples, budget=budget), faults)
+    return questions.stress(session_of(cassette, probing, samples=samples, budget=budget), faults)
 
 
 def diagnose(
@@ -132,7 +147,7 @@ def diagnose(
     """Name what went wrong in a run, from its trace alone. With `model_url` and `model`, ask a judge too."""
     from replaykit.analysis.diagnosis.judge import ModelJudge
 
-    judge = ModelJudge(model_url, model, context) if model_url or model else None
+    judge = ModelJudge(model_url, model, context) if model_url or model or context is not None else None
     return diagnosis.diagnose(_opened(cassette), roles=roles, rules=rules, judge=judge)
 
 
@@ -156,7 +171,7 @@ def _each(sources: Source | Sequence[Source]) -> list[Cassette]:
     return [_opened(source) for source in ([sources] if isinstance(sources, Source) else sources)]
 
 
-def _session(cassette: Source, probing: Probing, **own: Any) -> Session:
+def session_of(cassette: Source, probing: Probing, **own: Any) -> Session:
     if unknown := set(probing) - set(Probing.__annotations__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     options: dict[str, Any] = {**probing, **own, "stubs": values.encode(dict(probing.get("stubs") or {}))[0]}

@@ -1,8 +1,10 @@
 """The project that we are in, and its `[tool.replaykit]` table."""
 
 import functools
+import os
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,21 @@ def project_root() -> Path:
     return next(marked, here)
 
 
+def sources_in(folder: Path) -> Iterator[Path]:
+    """Its Python files, always in the same order, without those of environments and hidden folders."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name[0] != "." and name != "node_modules" and not Path(parent, name, "pyvenv.cfg").exists()
+        )
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py"))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "replaykit")
+
+
 def settings() -> dict[str, Any]:
     """The table, with underscores in its keys."""
     file = project_root() / "pyproject.toml"
@@ -37,6 +54,11 @@ def check_patterns(patterns: list[str], what: str) -> None:
             re.compile(pattern)
         except re.error as error:
             raise ReplaykitError(f"{what} {pattern!r} is not a regular expression: {error}.") from None
+
+
+def check_model_url(url: str) -> None:
+    if not re.match(r"https?://[^/?#]", url):
+        raise ReplaykitError(f"--model-url {url} is not a URL. Write one like http://127.0.0.1:11434/v1.")
 
 
 @functools.lru_cache(maxsize=8)

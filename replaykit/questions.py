@@ -1,6 +1,7 @@
 """Put a question to a session. The Python functions and the commands both come through here."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ SAMPLES = 20
 BUDGET = 300
 CONFIDENCE = 0.95
 STRESS_BUDGET = 500
+_SOURCES_WATCHED = 5000
 
 
 def what_if(
@@ -49,7 +51,7 @@ def what_if(
     with session.prober(total) as prober:
         folder = None if save_to is None else str(save_to)
         answer = whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
-    answer.continuation = "transcript" if session.is_continuation else None
+    answer.continuation = session.continuation
     return answer
 
 
@@ -97,7 +99,7 @@ def blame(
     # A finished search is not reused unasked: the model behind a URL may have changed since.
     if not (search.is_unfinished or save_to):
         journal.discard()
-    answer.continuation = "transcript" if session.is_continuation else None
+    answer.continuation = session.continuation
     return answer
 
 
@@ -107,10 +109,14 @@ def stress(
     if unknown := set(kinds or ()) - set(KINDS):
         raise ReplaykitError(f"{min(unknown)!r} is not a fault. Use none, or any of: {', '.join(KINDS)}.")
     faults = [fault for fault in faults_of(session.cassette, session.plan) if kinds is None or fault.kind in kinds]
+    if session.continuation:  # Whether a model's error is retried is up to the agent's code, which does not run.
+        faults = [fault for fault in faults if not (fault.step.kind == "model" and fault.edits[0].part == "raise")]
     budget = session.options.get("budget", STRESS_BUDGET)
     with session.prober(budget) as prober:
         injector = Injector(prober, budget, lambda so_far: progress(so_far, budget))
-        return injector.run(faults, session.options.get("samples", SAMPLES))
+        answer = injector.run(faults, session.options.get("samples", SAMPLES))
+    answer.continuation = session.continuation
+    return answer
 
 
 def _journal_path(session: Session, save_to: str | Path | None) -> Path | None:
@@ -121,11 +127,9 @@ def _journal_path(session: Session, save_to: str | Path | None) -> Path | None:
     judging = [options.get(name) for name in ("expect", "check", "grounded", "claims", "max_steps")]
     urls = sorted(item for item in os.environ.items() if item[0] in cassette.environment and "://" in item[1])
     facts = [os.path.abspath(cassette.path), cassette.header.id, session.plan, session.program, judging, urls]
-    for folder, folders, names in os.walk(config.project_root()):
-        folders[:] = sorted(f for f in folders if f[0] != "." and not Path(folder, f, "pyvenv.cfg").exists())
-        files = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
-        facts += ((file, file.stat().st_mtime_ns) for file in files if file.exists())
-        if len(facts) > 5000:
-            break
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "replaykit")
-    return Path(save_to or cache, f"probes-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]}.log")
+    sources = itertools.islice(config.sources_in(config.project_root()), _SOURCES_WATCHED)
+    claims = [Path(given)] if isinstance(given := options.get("claims"), str | os.PathLike) else []
+    facts += ((file, file.stat().st_mtime_ns) for file in (*sources, *claims) if file.exists())
+    return Path(
+        save_to or config.cache_folder(), f"probes-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]}.log"
+    )

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import urlsplit
 
 from replaykit import config
 from replaykit.analysis import probes, replay
@@ -29,17 +28,16 @@ class Session:
     """An option that is None, or left out, comes from `[tool.replaykit]`."""
 
     def __init__(self, cassette: str | Path | Cassette, program: Sequence[str] | str | None, **options: Any) -> None:
-        if (scope := scopes.current()) and scope.run.is_rerun:
+        if (scope := scopes.current()) and scope.run.owns_process:
             sys.exit(0)  # A script that records a block and then replays it would start itself for ever.
-        self.cassette = cassette if isinstance(cassette, Cassette) else _on_disk(cassette)
+        self.cassette = _on_disk(cassette)
         settings = config.settings()
         self.options = settings | {name: value for name, value in options.items() if value is not None}
         for name in _POSITIVE:
             if not self.options.get(name, 1) > 0:
                 raise ReplaykitError(f"--{name.replace('_', '-')} must be more than 0.")
-        url = self.options.get("model_url")
-        if url and not (url.startswith(("http://", "https://")) and urlsplit(url).netloc):
-            raise ReplaykitError(f"--model-url {url} is not a URL. Write one like http://127.0.0.1:11434/v1.")
+        if url := self.options.get("model_url"):
+            config.check_model_url(url)
         command = shlex.split(program) if isinstance(program, str) else [str(word) for word in program or ()]
         self.plan = Plan(
             model=self.options.get("model"),
@@ -58,8 +56,8 @@ class Session:
                 "and the tool would then act twice. Use --stub, or probe on this machine."
             )
         probes.refuse_if_unsafe(self.cassette, self.plan.allow)
-        self.is_continuation = bool(self.cassette.header.source and not command)
-        if self.is_continuation:
+        self.continuation = "transcript" if self.cassette.header.source and not command else None
+        if self.continuation:
             self.program = transcript.program(self.cassette, self.options)
         else:
             self.program = programs.typed(command) if command else programs.recorded(self.cassette)
@@ -91,7 +89,7 @@ class Session:
 
     def _announce(self, doing: str, runs: int) -> None:
         program = self.program
-        if self.is_continuation:
+        if self.continuation:
             shown = f"its transcript, continued against {self.plan.model_url}"
         elif program.args is None and program.kind != "entrypoint":
             recorded = self.cassette.steps[0].result
@@ -103,11 +101,11 @@ class Session:
             _say(f"--allow: {name} may run for real in {'each of up to ' * (runs > 1)}{plural(runs, 'run')}.")
 
 
-def _on_disk(path: str | Path) -> Cassette:
+def _on_disk(given: str | Path | Cassette) -> Cassette:
     """Each rerun's process reads the cassette from its file, so a trace will not do."""
-    cassette = open_run(path)
-    if not reading.is_cassette(cassette.path):
-        source = shlex.quote(str(path))
+    cassette = given if isinstance(given, Cassette) else open_run(given)
+    if cassette.is_import and not reading.is_cassette(path := cassette.path):
+        source = shlex.quote(path)
         raise ReplaykitError(f"{path} is a trace. To run it again, first: replaykit import {source} -o cassettes")
     return cassette
 

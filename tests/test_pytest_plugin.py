@@ -215,12 +215,18 @@ def test_a_pass_rate_is_asserted(incident):
     incident.write(
         "test_it.py",
         """
-        import pytest
+        import pytest, replaykit, sys
         from replaykit.pytest_plugin import assert_pass_rate
 
         @pytest.mark.replaykit
         def test_settled():
             assert assert_pass_rate("run.jsonl", {"5.result.state": "settled"}, samples=1).verdict == "yes"
+
+        @pytest.mark.replaykit("run.jsonl")
+        def test_asked_while_replaying():
+            assert replaykit.whatif("run.jsonl", {"5.result.state": "settled"}, samples=1).verdict == "yes"
+            sys.argv[1:] = []
+            import agent
 
         def test_as_it_is():
             assert_pass_rate("run.jsonl", from_step=6, samples=1, at_least=0.5)
@@ -232,7 +238,7 @@ def test_a_pass_rate_is_asserted(incident):
 
     found = run(incident)
 
-    assert found["test_settled"] == ""
+    assert (found["test_settled"], found["test_asked_while_replaying"]) == ("", "")
     assert "0 of 1 runs passed, and at least 50% must" in found["test_as_it_is"]
     assert "Inconclusive: " in found["test_held"]
     assert "issue_refund was held" in found["test_held"]
@@ -275,3 +281,12 @@ def test_a_written_test_takes_a_check_and_keeps_text_as_text(project):
     assert project.python not in (project.folder / written["test"]).read_text()
     project.folder /= "tests"
     assert "still happens" in run(project)["test_9_odd_is_fixed"]
+
+
+def test_a_written_test_holds_no_key_that_was_typed(project):
+    key = "--api-key", "hunter2hunter2"
+    project.record("replaykit.outcome(False)", args=key)
+
+    written = project.json("test", "run.jsonl", "--", "python", "agent.py", *key)
+
+    assert '"--api-key", "__REDACTED__"' in (project.folder / written["test"]).read_text()

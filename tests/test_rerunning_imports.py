@@ -145,7 +145,42 @@ def test_a_traced_function_that_no_model_calls_does_not_run_again(project):
     path = imported(project, otlp([span(1, "charge", facts, parent=None)]))
 
     assert project.cli("replay", path, "--", "python", "agent.py").stdout == "8\n"
+    project.cli("whatif", path, "--set", '2.result={"id":9}', "--samples", 1, "-o", "forks", "--", "python", "agent.py")
+    assert project.cli("replay", "forks/edited-01-pass.jsonl", "--", "python", "agent.py").stdout == "9\n"
     assert project.effects == []
+
+
+def test_a_traced_method_in_another_folder_does_not_run_again_in_a_program_or_a_test(project):
+    project.write("src/shop/__init__.py", "")
+    project.program("class Bank:\n    def charge(self, cents):\n        ran('charge')", name="src/shop/billing.py")
+    using = "import sys\nsys.path.append('src')\nfrom shop.billing import Bank\n"
+    project.write("bin/agent.py", using + "print(Bank().charge(500))")
+    facts = {"openinference.span.kind": "TOOL", "input.value": '{"cents": 500}', "output.value": "8"}
+    path = imported(project, otlp([span(1, "charge", facts, parent=None)]))
+    marked = f"import pytest\n@pytest.mark.replaykit({path!r})\ndef test_it():\n    assert Bank().charge(500) == 8"
+    project.write("test_it.py", using + marked)
+
+    assert project.cli("replay", path, "--", "python", "bin/agent.py").stdout == "8\n"
+    project.run("-m", "pytest", "-p", "replaykit.pytest_plugin", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert project.effects == []
+
+
+def test_blame_probes_a_real_trace_with_its_code(traced):
+    given = "--try", "get_status.result.state=settled", "--expect", "confirmed", "--confidence", 0.6
+    answer = traced.json("blame", "out/spans.jsonl", *given, "--", "python", "agent.py")
+
+    assert (answer["verdict"], answer["decisive_step"]) == ("found", 5)
+    assert traced.effects == ["issue_refund", "get_status"]
+
+
+def test_a_fault_that_the_program_never_met_is_not_survived(project):
+    project.program("print('done')")
+    facts = {"openinference.span.kind": "RETRIEVER", "input.value": "refunds", "output.value": "policy"}
+    path = imported(project, otlp([span(1, "search", facts, parent=None)]))
+
+    answer = project.json("stress", path, "--fault", "timeout", "--samples", 1, "--", "python", "agent.py")
+
+    assert [fault["verdict"] for fault in answer["faults"]] == ["inconclusive"]
 
 
 @pytest.mark.parametrize("api", APIS.values(), ids=APIS)
@@ -213,6 +248,24 @@ def test_a_continuation_takes_an_edited_turn_of_the_user_and_holds_a_new_call(pr
     assert {request["body"]["messages"][-1]["content"] for request in model.requests} == {"A19", "B20"}
     assert "This is a transcript continuation" in done.stdout
     assert 'get_status {"order":"B20"}' in done.stdout
+
+
+def test_stress_says_that_it_continued_and_does_not_judge_retries_that_it_cannot_see(project, model):
+    model.decide = careless
+    given = "--model-url", model.url, "--expect", "complete", "--samples", 1, "--fault", "timeout"
+    answer = project.json("stress", imported(project, CHAT), *given)
+
+    assert ([fault["name"] for fault in answer["faults"]], answer["continuation"]) == (["get_status"], "transcript")
+
+
+def test_a_report_says_that_it_continued_and_holds_no_key_that_was_typed(project, model):
+    model.decide = careless
+    url = model.url.replace("://", "://me:hunter2hunter2@")
+    given = "--model-url", url, "--expect", "complete", "--samples", 1, "--from", 4
+    project.cli("whatif", imported(project, CHAT), *given, "-o", "report.html")
+    page = (project.folder / "report.html").read_text()
+
+    assert ("the agent's code did not run" in page, "hunter2" in page) == (True, False)
 
 
 def test_blame_continues_a_transcript_that_ends_in_a_call(project, model):

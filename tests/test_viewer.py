@@ -157,7 +157,7 @@ def test_a_folder_lists_cassettes_and_traces_and_says_what_it_skipped(team, tmp_
 
     assert [run["length"] for run in listed["runs"]] == [6, 4]
     assert ["empty.jsonl" in reason for reason in listed["skipped"]] == [True]
-    assert "imported trace" in trace["probing"]["refusal"]
+    assert "replaykit import" in trace["probing"]["refusal"]
 
 
 def test_a_folder_with_no_run_is_an_error(tmp_path):

@@ -21,6 +21,7 @@ from replaykit.cassette.drawing import (
     timeline,
 )
 from replaykit.cassette.format import dumps
+from replaykit.interop import transcript
 from replaykit.text import one_line, plural
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def what_if(answer: "WhatIf") -> str:
         ),
         has_control and answer.edited.finished and line(_DIFFERENCES[answer.difference]),
         answer.reason and line(badge("inconclusive probes", UNSURE), answer.reason),
+        _caveat(answer.continuation),
         *_listed("held", answer.held),
         *_listed("stubbed", answer.stubbed),
         *_listed("today's world", answer.today),
@@ -96,6 +98,7 @@ def blame(answer: "Blame") -> str:
         ),
         rescue and line("The smallest change found that saves it: ", one_line(rescue.description, 400)),
         rescue and table([("changed", *_rate(rescue.edited)), ("unchanged", *_rate(rescue.control))]),
+        _caveat(answer.continuation),
         *_listed("held", answer.held),
         *_listed("today's world", answer.today),
         line(dim(f"{plural(answer.probes, 'probe')}, {plural(answer.model_calls, 'model call')}")),
@@ -106,6 +109,7 @@ def stress(answer: "Stress") -> str:
     broke = sum(fault.verdict == "broke" for fault in answer.faults)
     return card(
         line(tag("b", f"{broke} of {plural(len(answer.faults), 'fault')} broke the run")),
+        _caveat(answer.continuation),
         table([("with no fault", *_rate(answer.consistency))]),
         answer.reason and line(badge("inconclusive probes", UNSURE), answer.reason),
         table(
@@ -154,6 +158,10 @@ def grounding(result: "Grounding") -> str:
             ("claim", "in the answer", "in the trace", "steps", "action"),
         ),
     )
+
+
+def _caveat(continuation: str | None) -> Html:
+    return line(badge("no code ran", UNSURE), transcript.NOTE) if continuation else Html()
 
 
 def _verdict(word: str) -> Html:

@@ -1,6 +1,7 @@
 """`blame` on a folder: several incidents at once, each with its share of the jobs."""
 
 import os
+import shlex
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,13 @@ import typer
 
 from replaykit import config, questions
 from replaykit.analysis.blame import Blame
-from replaykit.cassette import files
 from replaykit.cli import options as o
 from replaykit.cli import terminal
 from replaykit.cli.app import INCONCLUSIVE
 from replaykit.cli.reports import pages
 from replaykit.engine.plan import Edit
 from replaykit.errors import ReplaykitError
+from replaykit.interop import files_in, reading
 from replaykit.runner import cluster
 from replaykit.session import JOBS
 from replaykit.text import one_line, plural, printable
@@ -83,9 +84,11 @@ def _incidents(folder: str, allow: Sequence[str] | None, output: str | None) -> 
     if output and pages.is_report(output):
         raise ReplaykitError("A report holds one incident's answer. Name a cassette, or give -o a folder.")
     kept = Path(output).absolute() if output else None
-    paths = [path for path in files.cassettes_in(folder) if not (kept and Path(path).absolute().is_relative_to(kept))]
+    found = [path for path in files_in(folder) if not (kept and Path(path).absolute().is_relative_to(kept))]
+    paths = [path for path in found if path.endswith(".jsonl") or reading.is_cassette(path)]
     if not paths:
-        raise ReplaykitError(f"{folder} holds no cassettes. Their names end in .jsonl.")
+        advice = f" If it holds traces, first: replaykit import {shlex.quote(folder)} -o cassettes" * bool(found)
+        raise ReplaykitError(f"{folder} holds no cassettes.{advice}")
     return paths
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -149,6 +150,14 @@ def shared(context: Context) -> list[str]:
     """The arguments that a suggested `whatif` needs, to run and judge the program as this command did."""
     words = typed(context, CHECKS | ANSWERS)
     return [*words, "--", *command] if (command := context.params["command"]) else words
+
+
+def without_secrets(words: Sequence[str]) -> list[str]:
+    """Arguments that are to go into a file that will be shared."""
+    from replaykit.cassette.redaction import Redactor
+
+    redactor = Redactor(os.environ)
+    return list(map(redactor.text, redactor.arguments(words)))
 
 
 def _read(path: str) -> str:

@@ -21,6 +21,7 @@ from replaykit.analysis.checks import Judge
 from replaykit.cassette import files
 from replaykit.cassette.model import Cassette
 from replaykit.cassette.redaction import PLACEHOLDER
+from replaykit.cli.options import without_secrets
 from replaykit.errors import ReplaykitError
 from replaykit.session import Session
 from replaykit.text import one_line, printable
@@ -104,11 +105,12 @@ def show(written: Written) -> None:
 
 def _source(session: Session, name: str, folder: Path, copy: Path, given: Mapping[str, Any], needs: str) -> str:
     values = {"at_least": 0.9} | {key: given[key] for key in _PASSED_ON}
+    values["model_url"] = given["model_url"] and without_secrets([given["model_url"]])[0]
     values["ignore"] = list(given["ignore"] or ())
     stubbed = {text.partition("=")[0] for text in given["stub"] or ()}
     values["stubs"] = {tool: value for tool, value in session.plan.stubs.items() if tool in stubbed}
     keywords = {key: _literal(value) for key, value in values.items() if value}
-    if command := list(given["command"] or ()):
+    if command := without_secrets(given["command"] or ()):
         # An interpreter's path is this machine's, and the test should use whichever runs pytest.
         is_ours = command[0] in ("python", "python3") or session.program.python[0] == sys.executable
         words = [_literal(word) for word in command]

@@ -73,6 +73,8 @@ class Ticket:
 class Run:
     is_rerun = False
     is_stopped = False
+    owns_process = False
+    """Whether this is a rerun that its process was started for."""
 
     def __init__(self, writer: Writer, effects: Mapping[str, Effect] | None = None) -> None:
         self.writer = writer

@@ -51,7 +51,7 @@ def assert_fixed(
     __tracebackhide__ = True
     bounds = _bounds(at_least, None)
     with _asking():
-        session = api._session(cassette, probing)
+        session = api.session_of(cassette, probing)
         with session.prober(1) as prober:
             replayed = regression.replay(prober)
         if replayed.passed:

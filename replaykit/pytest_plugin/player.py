@@ -28,7 +28,7 @@ from replaykit.engine.run import Run
 from replaykit.errors import ReplaykitError, UnsafeReplay
 from replaykit.pytest_plugin.marker import Marker
 from replaykit.pytest_plugin.runs import TAG, TEST_ENDED, Extended, Replayed
-from replaykit.runner import starting
+from replaykit.runner import starting, traced
 
 PLAYER = pytest.StashKey["Player"]()
 
@@ -70,7 +70,7 @@ class Player:
             run = starting.start(file, path, None, self.marker.redact, tags={TAG: self._test})
         else:
             run = self._rerun(self.recorded)
-            tools |= self.recorded.hooks
+            tools |= self.recorded.hooks | traced.tools(self.recorded)
         for spec, name in tools.items():
             if not spec.startswith("__main__:"):  # That is pytest now. Such a function is found by its name.
                 functions.capture_on_import(spec, name)

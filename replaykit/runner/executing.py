@@ -2,15 +2,12 @@
 
 import ast
 import builtins
-import contextlib
 import importlib
 import importlib.util
-import itertools
 import os
-import re
 import runpy
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -20,11 +17,8 @@ from replaykit import origins
 from replaykit.capture import functions
 from replaykit.capture.tools import is_async
 from replaykit.engine import scope as scopes
-from replaykit.runner import entrypoints
+from replaykit.runner import entrypoints, traced
 from replaykit.runner.programs import Program
-
-_DEFINITION = re.compile(r"^(?:async )?def (\w+)", re.M)
-_MOST_FILES = 5000
 
 
 def execute(program: Program, args: list[str], tools: Mapping[str, str]) -> None:
@@ -37,7 +31,11 @@ def execute(program: Program, args: list[str], tools: Mapping[str, str]) -> None
     sys.argv = ["-c" if program.kind == "code" else program.target, *args]
     main = sys.modules["__main__"] = ModuleType("__main__")
     module = program.target.partition(":")[0]
-    tools = {**_traced_tools(Path(sys.path[0]), Path(path)), **tools}
+    if scope := scopes.current():
+        found = traced.tools(getattr(scope.run, "cassette", None), Path(sys.path[0]))
+        for spec, name in found.items():
+            scope.run.hook(spec, name)  # For when the fork that this run may be is itself run again.
+        tools = found | dict(tools)
     for spec, name in tools.items():
         # An entry point's module was the main script, if that is how the service was started.
         renamed = spec.replace("__main__:", f"{module}:") if program.kind == "entrypoint" else spec
@@ -61,33 +59,6 @@ def report(error: BaseException) -> None:
     while trace and origins.of_file(trace.tb_frame.f_code.co_filename) in ("replaykit", "python"):
         trace = trace.tb_next
     sys.excepthook(type(error), error.with_traceback(trace), trace)
-
-
-def _traced_tools(folder: Path, script: Path) -> dict[str, str]:
-    """The functions of an import's tools that no model calls. Nothing else would capture them before they ran."""
-    scope = scopes.current()
-    cassette = getattr(scope and scope.run, "cassette", None)
-    if not (cassette and cassette.is_import):
-        return {}
-    names = {step.name for step in cassette.steps if step.kind == "tool" and step.start.effect == "write"}
-    names -= {call.name for step in cassette.steps for call in step.tool_calls}
-    found = {}
-    for file in itertools.islice(_sources(folder), _MOST_FILES if names else 0):
-        module = (
-            "__main__"
-            if file.resolve() == script.resolve()
-            else ".".join(file.relative_to(folder).with_suffix("").parts)
-        )
-        with contextlib.suppress(OSError):
-            for name in names.intersection(_DEFINITION.findall(file.read_text(errors="replace"))):
-                found[f"{module.removesuffix('.__init__')}:{name}"] = name
-    return found
-
-
-def _sources(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name.isidentifier() and not Path(parent, name, "pyvenv.cfg").exists()]
-        yield from (Path(parent, name) for name in names if name.endswith(".py"))
 
 
 def _execute_module(main: ModuleType, name: str, tools: Mapping[str, str]) -> None:

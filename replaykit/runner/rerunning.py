@@ -48,6 +48,7 @@ def _rerun(cassette: Cassette, job: Job) -> None:
     run = (Steered if plan.breaks else Rerun)(
         writer.Writer(writer.create(job["out"]), job["out"], redactor, stored), cassette, plan, dict(os.environ)
     )
+    run.owns_process = True
     os.chdir(program.folder)
     tools = cassette.hooks | job["tools"]
     for spec, name in tools.items():

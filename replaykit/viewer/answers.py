@@ -8,6 +8,7 @@ from typing import Any, Literal
 from replaykit.analysis.blame import Blame
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette.format import dumps
+from replaykit.interop import transcript
 
 
 @dataclass
@@ -33,16 +34,20 @@ def command(kind: str, path: str, flags: Sequence[str], options: Sequence[str]) 
 
 
 def of_what_if(answer: WhatIf) -> dict[str, Any]:
-    return _with_calls_as_text(answer.to_json()) | {"saved": [], "has_control": answer.control is not answer.edited}
+    return _as_text(answer.to_json()) | {"saved": [], "has_control": answer.control is not answer.edited}
 
 
 def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]:
     again = answer.rescue and command("whatif", path, answer.rescue.flags, options)
-    return _with_calls_as_text(answer.to_json()) | {"again": again}
+    return _as_text(answer.to_json()) | {"again": again}
 
 
-def _with_calls_as_text(answer: dict[str, Any]) -> dict[str, Any]:
-    return answer | {
-        name: [f"{call['name']} {dumps(call['request'])}" for call in answer.get(name, ())]
-        for name in ("held", "stubbed", "today")
-    }
+def _as_text(answer: dict[str, Any]) -> dict[str, Any]:
+    return (
+        answer
+        | {"caveat": answer["continuation"] and transcript.NOTE}
+        | {
+            name: [f"{call['name']} {dumps(call['request'])}" for call in answer.get(name, ())]
+            for name in ("held", "stubbed", "today")
+        }
+    )

@@ -21,10 +21,10 @@ from replaykit.analysis.roles import Roles
 from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette
-from replaykit.cassette.reader import load
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit
 from replaykit.errors import CassetteError, ReplaykitError
+from replaykit.interop import open_run
 from replaykit.runner import programs
 from replaykit.session import Session
 from replaykit.viewer import answers
@@ -80,20 +80,18 @@ class Asker:
         Judge.of(self.setting.options)
         Roles(self._library.open(0), {}, self.setting.roles)
         for path in self.setting.like:
-            load(path)
+            open_run(path)
         if self.setting.program:
             programs.typed(self.setting.program)
 
     def offer(self, cassette: Cassette) -> dict[str, Any]:
         """What probing this run would do, or why it cannot be done."""
-        if cassette.header.source and not self.setting.program:
-            return {"refusal": "It is an imported trace, with no program to run again. Record the agent to probe it."}
         try:
             session = self.session(cassette)
         except ReplaykitError as error:
             return {"refusal": str(error)}
         return {
-            "program": str(session.program),
+            "program": "its transcript, continued" if session.continuation else str(session.program),
             "samples": session.options.get("samples", questions.SAMPLES),
             "budget": session.options.get("budget", questions.BUDGET),
         }

@@ -107,9 +107,12 @@ class Injector:
 
         for probe in self._prober.run(plans()):
             key = _key((probe.plan.fork_at or 0, probe.plan.edits))
-            self._arms[key].add(probe.passed)
-            if probe.reason:
-                self._reasons[key] = probe.reason
+            passed, reason = probe.passed, probe.reason
+            if passed is not None and len(probe.applied) < len(probe.plan.edits):
+                passed, reason = None, "The program never made this call, so it never met the fault."
+            self._arms[key].add(passed)
+            if reason:
+                self._reasons[key] = reason
             answer.model_calls += len(probe.draws)
             self._progress(answer)
         return [self._arms[_key(trial)] for trial in trials]

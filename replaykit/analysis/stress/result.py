@@ -35,6 +35,8 @@ class Stress:
     """Why runs with no fault were inconclusive, if any were."""
     probes: int = 0
     model_calls: int = 0
+    continuation: str | None = None
+    """Is "transcript" if an import was continued without the agent's code."""
 
     @property
     def pass_k(self) -> dict[int, float]:

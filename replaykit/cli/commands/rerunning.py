@@ -125,7 +125,7 @@ def blame(
         if not (output and pages.is_report(output)):
             page = ["-o", "post-mortem.html", *o.typed(context, o.SEARCH)]
             further["search again, and write one page to share"] = ["blame", file, *page, *o.shared(context)]
-        if not session.is_continuation:
+        if not session.continuation:
             further["write a test that fails until it is fixed"] = ["test", file, *o.shared(context)]
         if further:
             terminal.suggest(further)

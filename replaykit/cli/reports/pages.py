@@ -32,7 +32,7 @@ def report_if_asked(context: typer.Context, cassette: Cassette, answer: Blame | 
         return
     from replaykit.viewer import report
 
-    report.write_answer(output, cassette, answer, flags, o.shared(context))
+    report.write_answer(output, cassette, answer, o.without_secrets(flags), o.without_secrets(o.shared(context)))
     if isinstance(answer, WhatIf):
         answer.saved.clear()
     terminal.say(f"Wrote {output}.")

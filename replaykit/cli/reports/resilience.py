@@ -8,6 +8,7 @@ from rich.text import Text
 from replaykit.analysis.stress import Stress
 from replaykit.cli import terminal
 from replaykit.cli.reports.answers import row
+from replaykit.interop import transcript
 from replaykit.text import one_line, plural, printable
 
 
@@ -17,6 +18,8 @@ def so_far(stress: Stress, budget: int) -> tuple[int, int, str]:
 
 def show(stress: Stress, path: str, options: Sequence[str]) -> None:
     console = terminal.console()
+    if stress.continuation:
+        console.print(Text(f"{transcript.NOTE}\n", "yellow"))
     broke, unsure, survived = (
         [fault for fault in stress.faults if fault.verdict == verdict]
         for verdict in ("broke", "inconclusive", "survived")

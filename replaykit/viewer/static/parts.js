@@ -94,6 +94,7 @@ export function smallPrint(answer) {
     );
   const spent = [answer.probes && plural(answer.probes, "probe"), plural(answer.model_calls, "model call")];
   return [
+    warning(answer.caveat),
     listed("Held, not run", answer.held, "To answer such a call, start the viewer with --stub TOOL=VALUE."),
     listed("Answered by a stub", answer.stubbed),
     listed("Read from today's world, not the incident's", answer.today),
