@@ -1,8 +1,9 @@
-"""The functions that ask about a run. `docs/reference.md` describes their options."""
+"""The functions that ask about a run. `docs/reference.md` describes their options.
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+Those that run a program are `unwatched`: asked in a marked test, their processes are no part of that test's run.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -20,8 +21,8 @@ from replaykit.analysis.whatif import WhatIf
 from replaykit.cassette import values
 from replaykit.cassette.model import Cassette
 from replaykit.engine import edits as editing
-from replaykit.engine import scope as scopes
 from replaykit.engine.plan import Edit
+from replaykit.engine.scope import unwatched
 from replaykit.interop import open_run
 from replaykit.session import Session
 
@@ -47,15 +48,7 @@ class Probing(TypedDict, total=False):
     max_steps: int | None
 
 
-@contextmanager
-def _outside_any_run() -> Iterator[None]:
-    """A question may be asked in a marked test. Its probes are no part of that test's run."""
-    scope = scopes.current()
-    with scopes.entered(replace(scope, live=True, silent=True)) if scope else nullcontext():
-        yield
-
-
-@_outside_any_run()
+@unwatched()
 def replay(
     cassette: Source,
     *,
@@ -80,7 +73,7 @@ def replay(
     return session_of(cassette, options).replay(breaks, save_to=save_to)
 
 
-@_outside_any_run()
+@unwatched()
 def whatif(
     cassette: Source,
     edits: Mapping[str, Any] | None = None,
@@ -101,7 +94,7 @@ def whatif(
     return questions.what_if(session_of(cassette, probing, samples=samples), changes, start, save_to)
 
 
-@_outside_any_run()
+@unwatched()
 def blame(
     cassette: Source,
     *,
@@ -122,7 +115,7 @@ def blame(
     return questions.blame(session, roles or {}, _each(like), _edits(candidates), save_to)
 
 
-@_outside_any_run()
+@unwatched()
 def stress(
     cassette: Source,
     *,

@@ -18,7 +18,7 @@ from replaykit.engine.plan import Plan
 from replaykit.errors import ReplaykitError
 from replaykit.interop import open_run, reading, transcript
 from replaykit.runner import cluster, processes, programs
-from replaykit.text import plural, printable
+from replaykit.text import plural, say
 
 JOBS = 4
 _POSITIVE = ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens")
@@ -67,9 +67,9 @@ class Session:
     ) -> replay.Replay:
         plan = replace(self.plan, breaks=[str(step) for step in breaks])
         for warning in replay.check_breaks(self.cassette, plan):
-            _say(warning)
+            say(warning)
         self._announce("Replaying", 1)
-        saver = replay.Saver(self.cassette, save_to, _say)
+        saver = replay.Saver(self.cassette, save_to, say)
         ran = processes.run_attached(self.cassette, self.program, plan, stdout, saver.save)
         return replay.judge(self.cassette, ran, saver.path)
 
@@ -96,9 +96,9 @@ class Session:
             shown = f"{program} {shlex.join(map(str, recorded.get('args', ())))}".strip()
         else:
             shown = str(program)
-        _say(f"{doing} {self.cassette.path} with: {shown}")
+        say(f"{doing} {self.cassette.path} with: {shown}")
         for name in self.plan.allow:
-            _say(f"--allow: {name} may run for real in {'each of up to ' * (runs > 1)}{plural(runs, 'run')}.")
+            say(f"--allow: {name} may run for real in {'each of up to ' * (runs > 1)}{plural(runs, 'run')}.")
 
 
 def _on_disk(given: str | Path | Cassette) -> Cassette:
@@ -108,10 +108,6 @@ def _on_disk(given: str | Path | Cassette) -> Cassette:
         source = shlex.quote(path)
         raise ReplaykitError(f"{path} is a trace. To run it again, first: replaykit import {source} -o cassettes")
     return cassette
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def _words(given: str | Sequence[str] | None) -> list[str]:

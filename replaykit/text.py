@@ -1,9 +1,24 @@
-"""Text from a cassette, made safe to put on a terminal."""
+"""Other people's text: read as they saved it, and made safe to put on a terminal."""
 
+import codecs
+import contextlib
 import re
+import sys
 
 # Control characters can move the cursor or retitle the window; the others reorder what is shown.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8, or UTF-16 by its byte order mark. Raises UnicodeDecodeError."""
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
+def say(text: str) -> None:
+    """replaykit speaks on standard error, after whatever is waiting on standard output."""
+    with contextlib.suppress(OSError):  # Its reader may have left.
+        sys.stdout.flush()
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

@@ -18,7 +18,7 @@ from replaykit import cli
 from replaykit.cli.app import app
 
 for module in cli._COMMANDS:
-    importlib.import_module(f"replaykit.cli.{module}")
+    importlib.import_module(f"replaykit.cli.commands.{module}")
 COMMANDS = typer.main.get_command(app).commands
 
 RUN = "runs/format-1.jsonl"

@@ -1,11 +1,14 @@
 import json
 import os
+import shutil
 
 import pytest
+from conftest import ROOT
 from conversations import calls, run_of, says, user, write
 
 from replaykit import ReplaykitError
 from replaykit.analysis.triage import triage
+from replaykit.cassette import reheading
 
 
 def failing(order, error):
@@ -107,3 +110,11 @@ def test_a_tag_that_no_run_has_is_explained(store):
 def test_a_missing_folder_is_explained(tmp_path):
     with pytest.raises(ReplaykitError, match="is not a folder"):
         triage(tmp_path / "absent")
+
+
+def test_forks_count_only_where_there_is_nothing_else(tmp_path):
+    original = shutil.copy(ROOT / "tests/fixtures/format-1.jsonl", tmp_path)
+    for name in "ab":
+        reheading.copy(original, str(tmp_path / f"forks/{name}.jsonl"), parent={"id": "1", "path": original})
+
+    assert (triage(tmp_path).runs, triage(tmp_path / "forks").runs) == (1, 2)

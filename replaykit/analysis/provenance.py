@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 import networkx as nx
 
 from replaykit.cassette.model import Cassette, Step
+from replaykit.engine.paths import scalars
 from replaykit.providers import Json, Message
 
 Phrase = tuple[str, ...]
@@ -60,7 +61,7 @@ class Provenance:
             self._link(step.parent, step.n)
         if step.kind == "tool" and step.name in self._askers:
             self._link(self._askers[step.name], step.n)
-        texts = list(self._new_texts(step)) if step.kind == "model" else _leaves(step.request)
+        texts = list(self._new_texts(step)) if step.kind == "model" else _spelled(step.request)
         self._read[step.n] = phrases = _phrases(texts, lengths=range(1, _PHRASE + 1))
         hits = Counter(n for phrase in phrases for n in self._producers.get(phrase, ()))
         for n, count in hits.items():
@@ -87,7 +88,7 @@ class Provenance:
             self._askers |= {call.name: step.n for call in step.tool_calls}
         else:
             result = step.result["body"] if step.kind == "http" and step.result else step.result
-            texts = [*_leaves(result), step.error or ""]
+            texts = [*_spelled(result), step.error or ""]
         phrases = _phrases(texts, lengths=())
         numbers = {(word,) for text in texts for word in _words(text) if len(word) > 2 and not word.isalpha()}
         self._sizes[step.n] = len(phrases)
@@ -103,13 +104,11 @@ class Provenance:
 
 
 def _texts(message: Message) -> list[str]:
-    return [message.text, *(text for call in message.tool_calls for text in (call.name, *_leaves(call.arguments)))]
+    return [message.text, *(text for call in message.tool_calls for text in (call.name, *_spelled(call.arguments)))]
 
 
-def _leaves(value: Json) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _leaves(item)]
-    return [] if value is None else [str(value)]
+def _spelled(value: Json) -> list[str]:
+    return list(map(str, scalars(value)))
 
 
 def _words(text: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Find runs in a store by tag, outcome, time or text."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
@@ -90,8 +89,7 @@ def search(store: str, query: Query) -> Found:
             return []
 
     with ThreadPoolExecutor(_DOWNLOADS if "://" in store else 1) as pool:
-        paths = [store] if os.path.isfile(store) else interop.files_in(store)
-        runs = [entry for entries in pool.map(look_at, paths) for entry in entries]
+        runs = [entry for entries in pool.map(look_at, interop.files_in(store)) for entry in entries]
     return Found(sorted(runs, key=lambda run: run.created, reverse=True), dict(sorted(unreadable.items())))
 
 

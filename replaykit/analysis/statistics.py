@@ -46,6 +46,10 @@ class Arm:
         """95% for the pass rate, widened so that each inconclusive probe may have gone either way."""
         return wilson(self.passed, self.total)[0], wilson(self.passed + self.inconclusive, self.total)[1]
 
+    def pass_k(self, k: int) -> float:
+        """The chance that k runs all pass, estimated without bias from those that finished."""
+        return math.comb(self.passed, k) / math.comb(self.finished, k)
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"interval": [round(edge, 4) for edge in self.interval]}
 

@@ -17,7 +17,7 @@ from replaykit.cassette.interaction import Outcome
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Ticket
 from replaykit.errors import ReplaykitError
-from replaykit.text import one_line, printable
+from replaykit.text import one_line, printable, say
 
 if TYPE_CHECKING:
     from replaykit.engine.steering import Steered
@@ -76,13 +76,13 @@ def _stop(run: "Steered", ticket: Ticket, outcome: Outcome, frame: FrameType) ->
         vars(builtins)["rk"] = pause = pauses.Pause(run, ticket, outcome)
         is_pdb = os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
         is_pdb &= sys.breakpointhook is sys.__breakpointhook__
-        _say(pauses.summary(pause))
+        say(pauses.summary(pause))
         if is_first:
-            _say(_PDB_HINT if is_pdb else _HINT)
+            say(_PDB_HINT if is_pdb else _HINT)
         (_open_pdb if is_pdb else _call_hook)(frame)
         outcome, edits = pauses.resume(pause)
         if edits:
-            _say(f"Forked with {one_line(', '.join(map(spell, edits)), 300)}. From here the model is live.")
+            say(f"Forked with {one_line(', '.join(map(spell, edits)), 300)}. From here the model is live.")
     return outcome
 
 
@@ -153,11 +153,6 @@ def _works_for_replaykit(frame: FrameType | None) -> bool:
 def _quit() -> NoReturn:
     sys.stdout.flush()
     _exit(QUIT)  # An exception would be swallowed by the agent, or taken for a divergence.
-
-
-def _say(text: str) -> None:
-    sys.stdout.flush()
-    print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager

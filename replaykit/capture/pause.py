@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from replaykit.cassette import values
-from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.format import dumps
 from replaykit.cassette.interaction import Outcome
 from replaykit.engine import edits as editing
 from replaykit.engine import paths
@@ -162,7 +162,7 @@ def edit(pause: Pause, text: str) -> None:
     if target.endswith(" "):
         text = text.replace(" =", "=", 1)
     target, value = editing.split(f"{pause._step}.{text}")
-    pause._make(editing.setting(target, parse(value.strip()), value.strip()))
+    pause._make(editing.setting(target, editing.value_of(value.strip()), value.strip()))
 
 
 def resume(pause: Pause) -> tuple[Outcome, list[Edit]]:

@@ -18,7 +18,11 @@ def wait(ticket: Ticket) -> None:
 
 async def await_turn(ticket: Ticket) -> None:
     for pause in ticket.run.pauses(ticket):
-        await sys.modules["asyncio" if _running_loop() else "trio"].sleep(pause)
+        await asleep(pause)
+
+
+async def asleep(seconds: float) -> None:
+    await sys.modules["asyncio" if _running_loop() else "trio"].sleep(seconds)
 
 
 def is_cancellation(error: BaseException) -> bool:

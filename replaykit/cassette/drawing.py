@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from replaykit.cassette.format import dumps
-from replaykit.providers import Json, ToolCall
+from replaykit.cassette.wording import said
+from replaykit.providers import Json
 from replaykit.text import one_line, plural, printable
 
 if TYPE_CHECKING:
@@ -97,12 +98,12 @@ def cassette(run: "Cassette") -> str:
 def step(one: "Step") -> str:
     messages = one.messages
     rows = [("", f"({len(messages) - _MESSAGES} earlier messages)")] * (len(messages) > _MESSAGES)
-    rows += [(message.role, _said(message.text, message.tool_calls)) for message in messages[-_MESSAGES:]]
+    rows += [(message.role, said(message.text, message.tool_calls)) for message in messages[-_MESSAGES:]]
     if not messages and one.request is not None:
         rows.append(("request", _pretty(one.request)))
     rows.append(("thinking", one.thinking or ""))
     if one.kind == "model":
-        rows.append(("reply", _said(one.text, one.tool_calls)))
+        rows.append(("reply", said(one.text, one.tool_calls)))
     elif one.outcome and not (one.error and one.result is None):
         rows.append(("result", _pretty(one.result)))
     rows.append(("error", one.error or ""))
@@ -124,17 +125,13 @@ def _opening(one: "Step") -> Html:
     """The result on a line, which opens to show more. A model's request is left to `step`, being long."""
     if one.status == "unfinished":
         return badge("started, outcome unknown", UNSURE)
-    text = one.error or (_said(one.text, one.tool_calls) if one.kind == "model" else _compact(one.result))
+    text = one.error or (said(one.text, one.tool_calls) if one.kind == "model" else _compact(one.result))
     shown = tag("span", one.error and badge("error", BAD), code(one_line(text, 120)))
     asked = one.kind in ("tool", "http") and line(dim("request "), code(_pretty(one.request)))
     whole = one_line(text, 120) != text and line(code(text))
     if not (asked or whole):
         return shown
     return tag("details", tag("summary", shown, style="cursor:pointer;display:list-item"), asked, whole)
-
-
-def _said(text: str | None, calls: Sequence[ToolCall]) -> str:
-    return "\n".join(filter(None, [text, *(f"{call.name}({dumps(call.arguments)})" for call in calls)]))
 
 
 def _compact(value: Json) -> str:

@@ -4,6 +4,8 @@ import hashlib
 import json
 from typing import Any
 
+from replaykit.providers.loose import parse as parse
+
 VERSION = 1
 
 MAX_LINE = 256 << 20
@@ -31,14 +33,6 @@ def unseal(sealed: bytes, previous: bytes) -> bytes | None:
 
 def dumps(value: Any) -> str:
     return _ENCODER.encode(value)
-
-
-def parse(text: str) -> Any:
-    """The JSON that `text` holds, or else `text` itself."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def to_text(data: bytes) -> tuple[str, bool]:

@@ -9,14 +9,7 @@ from typing import NoReturn
 from replaykit.errors import Divergence, ReplaykitError
 
 # The modules that register commands, in the order that --help lists them.
-_COMMANDS = (
-    "commands.recording",
-    "commands.rerunning",
-    "commands.viewing",
-    "diagnosis",
-    "commands.cassettes",
-    "commands.traces",
-)
+_COMMANDS = ("recording", "rerunning", "viewing", "diagnosis", "cassettes", "traces")
 
 
 def main() -> None:
@@ -24,7 +17,7 @@ def main() -> None:
     from replaykit.cli.app import app
 
     for name in _COMMANDS:
-        importlib.import_module(f"replaykit.cli.{name}")
+        importlib.import_module(f"replaykit.cli.commands.{name}")
 
     # As an exception, so that probes are ended and temporary files removed on the way out.
     for number in (signal.SIGTERM, signal.SIGHUP):

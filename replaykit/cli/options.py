@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from replaykit.errors import ReplaykitError
+from replaykit.text import decoded
 
 if TYPE_CHECKING:
     from replaykit.engine.plan import Edit
@@ -101,14 +102,13 @@ def pairs(flag: str, shape: str, given: list[str] | None) -> dict[str, str]:
 
 def value(text: str) -> tuple[Any, str]:
     """JSON, else a plain string, or `@file`. Returns the text that it was read from too."""
-    from replaykit.cassette.format import parse
+    from replaykit.engine.edits import value_of
 
     if text.startswith("@@"):
         return text[1:], text[1:]
     if text.startswith("@"):
         text = _read(text[1:])
-    parsed = parse(text)
-    return text if isinstance(parsed, float) and parsed - parsed != 0 else parsed, text.strip()
+    return value_of(text), text.strip()
 
 
 def session(context: Context, **changes: Any) -> "Session":
@@ -162,8 +162,7 @@ def without_secrets(words: Sequence[str]) -> list[str]:
 
 def _read(path: str) -> str:
     try:
-        data = Path(path).read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decoded(Path(path).read_bytes())
     except OSError as error:
         raise ReplaykitError(f"@{path} cannot be read: {error.strerror}. For a plain @, write @@.") from None
     except UnicodeDecodeError:

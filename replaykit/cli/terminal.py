@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from replaykit.text import printable
+from replaykit.text import say as say
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,11 +21,6 @@ def console() -> "Console":
 
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     return Console(markup=False, emoji=False, highlight=False, width=width, soft_wrap=True)
-
-
-def say(text: str) -> None:
-    sys.stdout.flush()  # In a log of both streams, the report comes before what is said of it.
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def skipped(reason: str) -> None:

@@ -11,7 +11,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from replaykit.demo.shop import order_in
-from replaykit.providers import APIS, Json, Message, ToolCall
+from replaykit.providers import APIS, Message, Reply, ToolCall, Usage
 
 SLIP = 0.5
 """How often it calls a pending refund complete."""
@@ -50,14 +50,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         time.sleep(self.server.latency)
         body = self.rfile.read(int(self.headers["content-length"]))
-        request, is_chat = json.loads(body), self.path.endswith("/completions")
-        api = APIS["openai-chat" if is_chat else "anthropic"]
+        request, api = json.loads(body), APIS["openai-chat" if self.path.endswith("/completions") else "anthropic"]
         # The seed is hashed as text, because neighbouring integers start alike.
         action = decide(
             api.messages(request), api.tools(request), random.Random(str(request.get("seed", os.urandom(8))))
         )
-        response = (_chat if is_chat else _anthropic)(action, len(body) // 4, len(str(action)) // 4)
-        data = json.dumps({"id": f"sim_{os.urandom(8).hex()}", "model": request["model"], **response}).encode()
+        text, calls = ("", (action,)) if isinstance(action, ToolCall) else (action, ())
+        usage, name = Usage(len(body) // 4, len(str(action)) // 4), f"sim_{os.urandom(8).hex()}"
+        data = json.dumps(api.response(Reply(text, "", calls, usage, id=name), request["model"])).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
@@ -66,22 +66,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         pass
-
-
-def _chat(action: ToolCall | str, read: int, written: int) -> Json:
-    message: Json = {"role": "assistant", "content": action}
-    if isinstance(action, ToolCall):
-        function = {"name": action.name, "arguments": json.dumps(action.arguments)}
-        message |= {"content": None, "tool_calls": [{"id": action.id, "type": "function", "function": function}]}
-    choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
-    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    return {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
-
-
-def _anthropic(action: ToolCall | str, read: int, written: int) -> Json:
-    block: Json = {"type": "text", "text": action}
-    if isinstance(action, ToolCall):
-        block = {"type": "tool_use", "id": action.id, "name": action.name, "input": action.arguments}
-    ending = {"stop_reason": "end_turn" if "text" in block else "tool_use"}
-    usage = {"input_tokens": read, "output_tokens": written}
-    return {"type": "message", "role": "assistant", "content": [block], "usage": usage} | ending

@@ -1,6 +1,7 @@
 """Read an edit, and apply it to a call or an outcome."""
 
 import json
+import math
 import re
 from dataclasses import replace
 
@@ -30,6 +31,12 @@ def split(text: str) -> tuple[str, str]:
     if match := re.match(rf"(?P<target>{_TARGET})=", text):
         return match["target"], text[match.end() :]
     raise ReplaykitError(_not_an_edit(text))
+
+
+def value_of(text: str) -> Json:
+    """A value as it is typed: JSON, else a plain string. Python's NaN and Infinity are no JSON."""
+    value = parse(text)
+    return text if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def setting(target: str, value: Json, spelling: str | None = None) -> Edit:

@@ -11,6 +11,7 @@ from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.model import Cassette
 from replaykit.cassette.personal import TOKEN
 from replaykit.cassette.redaction import PLACEHOLDER, Redactor
+from replaykit.engine import paths
 from replaykit.engine.plan import Plan
 from replaykit.providers import APIS, Json
 
@@ -106,7 +107,8 @@ class Outgoing:
     def _cassette_names(self, host: str, in_results: bool) -> bool:
         given = [value for name, value in self._cassette.environment.items() if value != self._local.get(name)]
         steps = self._cassette.steps
-        given += _strings([step.result for step in steps if step.kind == "input"])
+        inputs = paths.scalars([step.result for step in steps if step.kind == "input"])
+        given += (str(leaf).strip() for leaf in inputs if type(leaf) in (str, int))
         # A program may build its host from parts, as in f"https://{resource}.openai.azure.com".
         if any(word and (host in word.lower() or (len(word) > 2 and word.lower() in host)) for word in given):
             return True
@@ -129,9 +131,3 @@ def _extended(headers: Headers, added: dict[str, str]) -> Headers:
 
 def _names(text: str, host: str) -> bool:
     return any(rest[:1] in "/\"'\n ?" for rest in text.lower().split(f"://{host}")[1:])
-
-
-def _strings(value: Json) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
-    return [value.strip()] if isinstance(value, str) else [str(value)] if type(value) is int else []

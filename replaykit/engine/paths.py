@@ -82,6 +82,21 @@ def without(value: Json, path: Path) -> Json:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
+def leaves(value: Json, at: Path = (), into_text: bool = False) -> Iterator[tuple[Path, Json]]:
+    """Each value that has nothing inside it, an empty list or object included, with its path."""
+    inner = parse(value) if into_text and isinstance(value, str) else value
+    if not (inner and isinstance(inner, dict | list)):
+        yield at, value
+        return
+    for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
+        yield from leaves(item, (*at, key), into_text)
+
+
+def scalars(value: Json) -> list[str | float]:
+    """The strings, numbers and booleans in it."""
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, str | int | float)]
+
+
 def differences(left: Json, right: Json, _at: Path = ()) -> Iterator[Difference]:
     if isinstance(left, dict) and isinstance(right, dict):
         for key in left | right:

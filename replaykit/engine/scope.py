@@ -6,7 +6,7 @@ exists for one run also has a fallback, which catches threads that were given no
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import FrameType
@@ -86,3 +86,11 @@ def entered(scope: Scope | None) -> Iterator[None]:
         yield
     finally:
         _scope.set(previous)  # Not `reset`: a generator may finish in another context than it began in.
+
+
+@contextmanager
+def unwatched(lane: Lane | None = None) -> Iterator[None]:
+    """What happens inside is real, and makes no step in the run that it happens in."""
+    scope = current()
+    with entered(replace(scope, lane=lane or scope.lane, live=True, silent=True)) if scope else nullcontext():
+        yield

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from replaykit.cassette.format import dumps
 from replaykit.providers import Json, Message, common
-from replaykit.providers.loose import Object, array, as_text, at, first, obj, objects, parsed, present, string
+from replaykit.providers.loose import Object, array, as_text, at, first, obj, objects, parse, present, string
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -25,7 +25,7 @@ FAILED = "is_error"
 def decoded(value: Json) -> Json:
     """The object or list that a string holds as JSON, however often it was encoded. Else the value itself."""
     inner = value
-    while isinstance(inner, str) and inner.lstrip()[:1] in ('"', "{", "[") and (found := parsed(inner)) is not inner:
+    while isinstance(inner, str) and inner.lstrip()[:1] in ('"', "{", "[") and (found := parse(inner)) is not inner:
         inner = found
     return inner if isinstance(inner, dict | list) else value
 

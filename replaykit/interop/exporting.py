@@ -13,7 +13,7 @@ from replaykit.interop.reading import open_run
 from replaykit.interop.spans import export as otlp
 from replaykit.interop.spans import protobuf
 from replaykit.interop.spans.span import number
-from replaykit.providers.loose import Object, at, parsed
+from replaykit.providers.loose import Object, at, parse
 from replaykit.text import one_line
 
 _BINARY = (".pb", ".binpb", ".proto", ".protobuf", ".bin")
@@ -95,7 +95,7 @@ def _post(spans: list[Object], url: str) -> str:
 
 def _rejected(answer: bytes, is_protobuf: bool) -> int:
     if not is_protobuf or answer.startswith(b"{"):
-        return int(number(at(parsed(answer.decode(errors="replace")), "partialSuccess", "rejectedSpans")))
+        return int(number(at(parse(answer.decode(errors="replace")), "partialSuccess", "rejectedSpans")))
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 

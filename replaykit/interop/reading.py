@@ -53,7 +53,9 @@ def open_run(path: str | os.PathLike[str]) -> Cassette:
 
 
 def files_in(folder: str) -> list[str]:
-    """The files under a folder that are named like cassettes or traces."""
+    """The files under a folder that are named like cassettes or traces. A file stands for itself."""
+    if os.path.isfile(folder):
+        return [folder]
     if "://" in folder or not os.path.isdir(folder):
         return files.cassettes_in(folder)
     found = []

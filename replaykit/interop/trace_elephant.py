@@ -5,7 +5,7 @@ import os
 from replaykit.interop import bodies, chat, documents
 from replaykit.interop.trace import Entry, Trace, given, last_reply
 from replaykit.providers import Json
-from replaykit.providers.loose import Object, array, as_text, first, obj, parsed, present, string
+from replaykit.providers.loose import Object, array, as_text, first, obj, parse, present, string
 
 STEPS = "step_records.json"
 METADATA = "trace_metadata.json"
@@ -18,7 +18,7 @@ def is_step(record: Json) -> bool:
 def read(steps: list[Object], path: str) -> Trace:
     folder = os.path.dirname(path)
     try:
-        metadata = parsed("".join(documents.decode(documents.content(os.path.join(folder, METADATA)))))
+        metadata = parse("".join(documents.decode(documents.content(os.path.join(folder, METADATA)))))
     except FileNotFoundError:
         metadata = None
     entries = [given(string(metadata, "task_instruction"))]

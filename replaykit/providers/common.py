@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 
-from .loose import Json, Object, array, as_text, at, integer, parsed, string
+from .loose import Json, Object, array, as_text, at, integer, parse, string
 from .neutral import Earlier, Reply, Usage
 
 _MARKERS = {"image_url": "image", "computer_screenshot": "image", "document": "file"}
@@ -46,7 +46,7 @@ def arguments_of(value: Json) -> Json:
     """Arguments that travel as JSON text. A call that takes none may leave them out."""
     if value is None or value == "":
         return {}
-    return parsed(value) if isinstance(value, str) else value
+    return parse(value) if isinstance(value, str) else value
 
 
 def usage_of(usage: Json, inputs: Iterable[str], outputs: Iterable[str]) -> Usage | None:

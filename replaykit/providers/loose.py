@@ -54,7 +54,7 @@ def present(value: Json) -> Object:
     return {key: item for key, item in obj(value).items() if item is not None}
 
 
-def parsed(text: str) -> Json:
+def parse(text: str) -> Json:
     """The value that `text` spells, or `text` itself if it is not JSON."""
     try:
         return json.loads(text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import sse, urls
 from .loose import Json as Json
-from .loose import Object, array, at, obj, parsed, string
+from .loose import Object, array, at, obj, parse, string
 
 Earlier = Callable[[str], tuple[Json, Json] | None]
 """Given the id of a reply, the request and reply bodies of that call, if they are known."""
@@ -114,7 +114,7 @@ class Api(ABC):
 
     def assemble(self, body: str) -> Json:
         """A response body, streamed or not, whole or cut short, in the API's unstreamed form."""
-        whole = parsed(body.removeprefix("\ufeff"))
+        whole = parse(body.removeprefix("\ufeff"))
         if not isinstance(whole, str):
             return whole
         events = list(sse.events(body))

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from .loose import Object, parsed
+from .loose import Object, parse
 
 # Not `str.splitlines`: that also breaks at U+2028, which JSON strings may hold unescaped.
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -21,11 +21,11 @@ def events(body: str) -> Iterator[Object]:
         lines = block.split("\n")
         data = [line[5:] for line in lines if line.startswith("data:")]
         # A block without data may be a bare JSON error, which is how Gemini fails in mid-stream.
-        whole = parsed("\n".join(data or lines))
+        whole = parse("\n".join(data or lines))
         if "event: error" in lines and data and not (isinstance(whole, dict) and "error" in whole):
             yield {"type": "error", "error": whole}
         elif isinstance(whole, dict) and (data or "error" in whole):
             yield whole
         else:
             # Some servers leave out the blank line between events.
-            yield from (event for event in map(parsed, data) if isinstance(event, dict))
+            yield from (event for event in map(parse, data) if isinstance(event, dict))

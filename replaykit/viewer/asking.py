@@ -5,7 +5,6 @@ the viewer starts, and nothing here can let a held tool run or read a file.
 """
 
 import logging
-import math
 import os
 import tempfile
 import threading
@@ -188,9 +187,8 @@ def _read(flags: object) -> _Draft:
                 target, typed = editing.split(text)
                 # On a command line, @ would name a file.
                 typed = dumps(typed) if typed.startswith("@") else typed
-                value, text = parse(typed), f"{target}={typed}"
-                is_infinite = isinstance(value, float) and not math.isfinite(value)
-                draft.edits.append(editing.setting(target, typed if is_infinite else value, typed.strip()))
+                text = f"{target}={typed}"
+                draft.edits.append(editing.setting(target, editing.value_of(typed), typed.strip()))
             case "--raise" if all(parts := text.partition("=")):
                 draft.edits.append(editing.raising(parts[0], parts[2]))
             case "--self-check":

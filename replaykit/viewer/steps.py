@@ -10,10 +10,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from replaykit.cassette import wording
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette, Step
 from replaykit.engine import paths
-from replaykit.providers import Json, Message, ToolCall
+from replaykit.providers import Json, Message
 from replaykit.text import one_line, printable
 
 _PREVIEW = 160
@@ -38,11 +39,13 @@ def said(step: Step) -> str:
     """What came back, in the fewest words that lose nothing."""
     if step.status == "unfinished":
         return "started, outcome unknown"
-    if step.kind == "model" and (reply := "\n".join(filter(None, [_words(_reply(step)), step.error]))):
+    if step.kind == "model" and (
+        reply := "\n".join(filter(None, [wording.said(step.text, step.tool_calls), step.error]))
+    ):
         return reply
     if step.kind == "http" and isinstance(result := step.result, dict) and "status" in result:
-        return f"{result['status']} {_plain(result.get('body'))}"
-    return step.error or _plain(step.result)
+        return f"{result['status']} {wording.plain(result.get('body'))}"
+    return step.error or wording.plain(step.result)
 
 
 def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
@@ -72,7 +75,7 @@ def searchable(cassette: Cassette) -> Iterator[str]:
             seen.update(added)
             asked = _ESCAPES.sub(lambda escapes: str(parse(f'"{escapes[0]}"')), _KEY.sub("", "\n".join(added)))
         else:
-            asked = "" if step.request is None else _plain(step.request)
+            asked = "" if step.request is None else wording.plain(step.request)
         yield "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
 
 
@@ -80,8 +83,8 @@ def _given(step: Step) -> str:
     """An input's words, without the JSON around them."""
     if step.kind != "input":
         return ""
-    leaves = itertools.islice(_leaves(step.result, (), into_text=False), _MOST_FIELDS)
-    return " ".join(_plain(leaf) for _, leaf in leaves if leaf)
+    leaves = itertools.islice(paths.leaves(step.result), _MOST_FIELDS)
+    return " ".join(wording.plain(leaf) for _, leaf in leaves if leaf)
 
 
 def _previous_call(cassette: Cassette, step: Step) -> Step | None:
@@ -122,7 +125,7 @@ def _conversation(step: Step, previous: Step | None, editable: bool) -> list[dic
                 shown[index]["new_lines"] = [number for number, line in enumerate(lines) if line not in known]
     if editable and messages:
         places: dict[str, list[paths.Path]] = {}
-        for path, value in _leaves(step.request, ("request",), into_text=False):
+        for path, value in paths.leaves(step.request, ("request",)):
             if isinstance(value, str) and value:
                 places.setdefault(value, []).append(path)
         for message in shown:
@@ -138,18 +141,8 @@ def _reply(step: Step) -> Message:
 def _message(message: Message) -> dict[str, Any]:
     shown: dict[str, Any] = {"role": message.role, "text": message.text}
     if message.tool_calls:
-        shown["calls"] = [{"name": call.name, "arguments": _arguments(call)} for call in message.tool_calls]
+        shown["calls"] = [{"name": call.name, "arguments": wording.arguments(call)} for call in message.tool_calls]
     return shown
-
-
-def _arguments(call: ToolCall) -> str:
-    if isinstance(call.arguments, dict):
-        return ", ".join(f"{name}={dumps(value)}" for name, value in call.arguments.items())
-    return _plain(call.arguments)
-
-
-def _words(message: Message) -> str:
-    return "\n".join(filter(None, [message.text, *(f"{c.name}({_arguments(c)})" for c in message.tool_calls)]))
 
 
 def _fields(step: Step, part: str) -> list[dict[str, str]]:
@@ -157,20 +150,11 @@ def _fields(step: Step, part: str) -> list[dict[str, str]]:
     value = getattr(step, part)
     if step.kind == "http" and isinstance(value, dict):
         value = {key: item for key, item in value.items() if key != "headers"}  # They would bury the body.
-    leaves = list(itertools.islice(_leaves(value, (part,), into_text=True), _MOST_FIELDS + 1))
+    leaves = list(itertools.islice(paths.leaves(value, (part,), into_text=True), _MOST_FIELDS + 1))
     return [
         {"target": paths.spell(path), "label": paths.spell(path[1:]), "text": _typed(leaf)}
         for path, leaf in (leaves if len(leaves) <= _MOST_FIELDS else ())
     ]
-
-
-def _leaves(value: Json, path: paths.Path, into_text: bool) -> Iterator[tuple[paths.Path, Json]]:
-    inner = parse(value) if into_text and isinstance(value, str) else value
-    if not (inner and isinstance(inner, dict | list)):
-        yield path, value
-        return
-    for key, item in inner.items() if isinstance(inner, dict) else enumerate(inner):
-        yield from _leaves(item, (*path, key), into_text)
 
 
 def _typed(value: Json) -> str:
@@ -179,7 +163,3 @@ def _typed(value: Json) -> str:
     if printable(text := value.replace("\r\n", "\n")) != text:
         return json.dumps(value)  # A text box would hide these characters, or obey them.
     return value if parse(value) == value else dumps(value)
-
-
-def _plain(value: Json) -> str:
-    return value if isinstance(value, str) else dumps(value)

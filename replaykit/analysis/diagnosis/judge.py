@@ -14,13 +14,14 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from replaykit import config
 from replaykit.analysis.diagnosis import taxonomy
 from replaykit.analysis.diagnosis.excerpts import Entry, entries, windows
 from replaykit.analysis.diagnosis.result import SEVERITIES, Finding
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
-from replaykit.providers.loose import at, objects, parsed, string
+from replaykit.providers.loose import at, objects, parse, string
 from replaykit.text import one_line
 
 CONTEXT = 16_000
@@ -64,14 +65,13 @@ class ModelJudge:
     ) -> None:
         if not url or not model:
             raise ReplaykitError("A judge needs both --model-url and --model.")
-        if not (url.startswith(("http://", "https://")) and url.split("/")[2]):
-            raise ReplaykitError(f"--model-url {url} is not a URL. Write one like http://127.0.0.1:11434/v1.")
+        config.check_model_url(url)
         self._context = CONTEXT if context is None else context
         if self._context < _LEAST_CONTEXT:
             raise ReplaykitError(f"--context must be at least {_LEAST_CONTEXT} tokens.")
         self._url = APIS["openai-chat"].rebase("http://judge/v1/chat/completions", url)
         self._model, self._progress = model, progress
-        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "replaykit", "judge")
+        self._folder = config.cache_folder() / "judge"
         self.counts = {"calls": 0, "reused": 0, "dropped": 0}
 
     def findings(self, run: Transcript) -> list[Finding]:
@@ -149,7 +149,7 @@ class ModelJudge:
                 f"The judge at {where} answered {response.status_code}: {said} "
                 "Check --model, --context and REPLAYKIT_MODEL_KEY. The parts judged so far are kept."
             )
-        return APIS["openai-chat"].reply(parsed(response.text)).text
+        return APIS["openai-chat"].reply(parse(response.text)).text
 
 
 def _is_about_sampling(error: str) -> bool:
@@ -158,7 +158,7 @@ def _is_about_sampling(error: str) -> bool:
 
 def _findings_in(reply: str) -> list[Json] | None:
     """Some servers ignore the schema, and their models put words or a fence around the JSON."""
-    found = at(parsed(reply[reply.find("{") : reply.rfind("}") + 1]), "findings")
+    found = at(parse(reply[reply.find("{") : reply.rfind("}") + 1]), "findings")
     return objects(found) if isinstance(found, list) else None
 
 

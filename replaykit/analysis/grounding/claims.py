@@ -13,7 +13,8 @@ from replaykit.analysis.grounding.terms import Terms
 from replaykit.analysis.reading import prose, states
 from replaykit.errors import ReplaykitError
 from replaykit.providers import Json
-from replaykit.providers.loose import parsed
+from replaykit.providers.loose import parse
+from replaykit.text import decoded
 
 Claims = Sequence[str] | str | os.PathLike[str]
 """The claims themselves, or the path of a file of them."""
@@ -33,7 +34,7 @@ _COURTESY = re.compile(
 
 def found_in(answer: str) -> list[str]:
     """The statements that could be checked: not questions, courtesies or headings."""
-    if isinstance(structured := parsed(answer), dict):
+    if isinstance(structured := parse(answer), dict):
         answer = "\n".join(f"{key}: {value}" for key, value in structured.items())
     parts = [part for sentence in prose.sentences(prose.without_blocks(answer)) for part in _CLAUSE_END.split(sentence)]
     said = [part for part in parts if not part.rstrip("*").endswith(("?", ":")) and not _COURTESY.match(part)]
@@ -50,7 +51,7 @@ def read(claims: Claims) -> list[str]:
     text, suffix = _text_of(path), Path(path).suffix.lower()
     if suffix == ".jsonl":
         found = _listed([_json(line, path) for line in text.splitlines() if line.strip()], path)
-    elif suffix == ".json" or isinstance(parsed(text), list | dict):
+    elif suffix == ".json" or isinstance(parse(text), list | dict):
         found = _listed(_json(text, path), path)
     elif suffix in (".csv", ".tsv"):
         found = _column(text, path)
@@ -77,7 +78,7 @@ def _text_of(path: str) -> str:
     except OSError as error:
         raise ReplaykitError(f"{path} cannot be read: {error.strerror}. Name a file of claims.") from None
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decoded(data)
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")  # As spreadsheets on Windows save it.
     if "\0" in text:
@@ -86,7 +87,7 @@ def _text_of(path: str) -> str:
 
 
 def _json(text: str, path: str) -> Json:
-    if isinstance(value := parsed(text), str) and value == text:
+    if isinstance(value := parse(text), str) and value == text:
         raise ReplaykitError(f'{path} is not JSON. Write a list such as ["The total is $12."].')
     return value
 
@@ -131,7 +132,7 @@ def _column(text: str, path: str) -> list[str]:
 
 def in_cell(cell: str) -> list[str]:
     """A cell may hold a whole list, as JSON or as Python prints it."""
-    value = parsed(cell) if cell.lstrip().startswith("[") else cell
+    value = parse(cell) if cell.lstrip().startswith("[") else cell
     if value == cell and cell.lstrip().startswith("["):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
             value = ast.literal_eval(cell.strip())

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from replaykit.analysis.grounding.terms import Terms
-from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.passages import Passage, passages
 from replaykit.analysis.reading.words import stems
+from replaykit.engine.paths import scalars
 from replaykit.providers import Json
 from replaykit.providers.loose import as_text
 
@@ -19,7 +19,7 @@ class Source:
 
     def __init__(self, step: int, value: Json, tool: str = "", arguments: Json = None) -> None:
         self.step, self.text, self.tool = step, as_text(value), tool
-        self.arguments = [str(leaf) for leaf in prose.leaves(arguments)]
+        self.arguments = [str(leaf) for leaf in scalars(arguments)]
         self.asked = f"{tool} {as_text(arguments)}" if tool else ""
         self.passages = list(passages(value))
 

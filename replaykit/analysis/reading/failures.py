@@ -7,7 +7,7 @@ head of a text counts, and only the top of an object.
 import re
 
 from replaykit.providers import Json
-from replaykit.providers.loose import as_text, parsed
+from replaykit.providers.loose import as_text, parse
 
 _OPENING = re.compile(
     r"""[\s\[<*"']*(?:
@@ -35,7 +35,7 @@ _HEAD = 5
 def failure_in(result: Json) -> str | None:
     """What the result says went wrong, if it is a report of failure."""
     if isinstance(result, str):
-        inner = parsed(result) if result.lstrip().startswith(("{", "[")) else result
+        inner = parse(result) if result.lstrip().startswith(("{", "[")) else result
         return _in_text(result) if isinstance(inner, str) else failure_in(inner)
     if isinstance(result, list):
         return failure_in(result[0]) if len(result) == 1 else None

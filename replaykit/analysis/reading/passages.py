@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.values import Number, Value, values_in
 from replaykit.providers import Json
-from replaykit.providers.loose import parsed
+from replaykit.providers.loose import parse
 
 _DEPTH = 24
 
@@ -80,7 +80,7 @@ def _structure(text: str) -> Json:
     """The object or list that a text spells, as JSON or as Python prints it. Else the text."""
     if not text.lstrip().startswith(("{", "[")):
         return text
-    if not isinstance(value := parsed(text), str) or len(text) > 100_000 or "\\" in text:
+    if not isinstance(value := parse(text), str) or len(text) > 100_000 or "\\" in text:
         return value
     try:
         value = ast.literal_eval(text.strip())

@@ -1,9 +1,6 @@
 """Cut what a model wrote into code and sentences, and quote from it."""
 
 import re
-from collections.abc import Iterator
-
-from replaykit.providers import Json
 
 _QUOTE = 240
 # A closing mark is often a stop sequence, which the server leaves out.
@@ -45,14 +42,6 @@ def quote(text: str, at: int = 0) -> str:
 
 def opening(text: str) -> str:
     return text.strip()[:_QUOTE]
-
-
-def leaves(value: Json) -> Iterator[Json]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value
 
 
 def _language(block: re.Match[str]) -> str:

@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 
-from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.events import ANSWERING, CODE, Observation, Turn
 from replaykit.analysis.reading.failures import failure_in
 from replaykit.analysis.roles import Roles
 from replaykit.cassette import conversations
 from replaykit.cassette.model import Cassette, Step
+from replaykit.engine.paths import scalars
 from replaykit.providers import APIS, Json, Message, ToolCall
 from replaykit.providers.loose import as_text, at, obj, objects, without
 
@@ -43,7 +43,7 @@ class Transcript:
     @cached_property
     def task(self) -> str:
         first = next((step.result for step in self.cassette.steps if step.kind == "input"), None)
-        return "\n".join(map(str, prose.leaves(first)))
+        return "\n".join(map(str, scalars(first)))
 
     @cached_property
     def shows_tools(self) -> bool:
@@ -177,7 +177,7 @@ def _answers_to(turn: Turn, messages: list[Message]) -> list[Message] | None:
 
 def _runs_code(step: Step, turn: Turn) -> bool:
     """Whether a tool step is the executor of the turn's code, and not a function that the code calls."""
-    is_given_it = any(turn.code[:_ECHO] in str(leaf) for leaf in prose.leaves(step.request))
+    is_given_it = any(turn.code[:_ECHO] in str(leaf) for leaf in scalars(step.request))
     return is_given_it or (step.name not in turn.code and bool(_PROGRAM_OUTPUT.match(as_text(step.result))))
 
 
@@ -194,4 +194,4 @@ def _prints_itself(code: str, output: str) -> bool:
 
 
 def _is_echo(arguments: Json, value: Json) -> bool:
-    return isinstance(value, str | int | float) and str(value).strip() in map(str, prose.leaves(arguments))
+    return isinstance(value, str | int | float) and str(value).strip() in map(str, scalars(arguments))

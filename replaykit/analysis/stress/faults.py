@@ -52,7 +52,7 @@ def _errors(step: Step) -> Iterator[Fault]:
 def _bad_results(step: Step, steps: list[Step], choices: dict[object, list[Json]]) -> Iterator[Fault]:
     root = ["body"] if step.kind == "http" else []
     value = step.result["body"] if root else step.result
-    fields = list(_leaves(value))[:_FIELDS]
+    fields = _fields(value)[:_FIELDS]
 
     def put(path: paths.Path, new: Json) -> Edit:
         return Edit(str(step.n), "result", [*root, *path], new)
@@ -78,18 +78,14 @@ def _choices(steps: list[Step]) -> dict[object, list[Json]]:
     """For each field's name, the values that a schema lists, or that a state can be seen or expected to have."""
     found: dict[object, dict[Json, None]] = defaultdict(dict)
     for step in steps:
-        for path, value in _leaves(step.tools):
+        for path, value in _fields(step.tools):
             if len(path) > 2 and path[-2] == "enum":
                 found[path[-3]][value] = None
-        for path, value in _leaves(step.result) if step.kind != "model" else ():
+        for path, value in _fields(step.result) if step.kind != "model" else ():
             if path and isinstance(value, str) and str(path[-1]).lower().endswith(("state", "status")):
                 found[path[-1]] |= dict.fromkeys([value, *_STATES])
     return defaultdict(list, {name: list(values) for name, values in found.items()})
 
 
-def _leaves(value: Json, at: paths.Path = ()) -> Iterator[tuple[paths.Path, Json]]:
-    if not isinstance(value, dict | list):
-        yield at, value
-        return
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from _leaves(item, (*at, key))
+def _fields(value: Json) -> list[tuple[paths.Path, Json]]:
+    return [(path, leaf) for path, leaf in paths.leaves(value) if not isinstance(leaf, dict | list)]

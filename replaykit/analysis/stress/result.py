@@ -1,6 +1,5 @@
 """What stress answers."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -40,9 +39,7 @@ class Stress:
 
     @property
     def pass_k(self) -> dict[int, float]:
-        """The chance that k runs all pass, estimated without bias from those that finished."""
-        arm = self.consistency
-        return {k: math.comb(arm.passed, k) / math.comb(arm.finished, k) for k in (1, 2, 4, 8) if k <= arm.finished}
+        return {k: self.consistency.pass_k(k) for k in (1, 2, 4, 8) if k <= self.consistency.finished}
 
     def to_json(self) -> dict[str, Any]:
         faults = [fault.to_json() for fault in self.faults]

@@ -1,12 +1,12 @@
 """What `triage` answers."""
 
-import math
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from statistics import fmean
 from typing import Any
 
 from replaykit.analysis.diagnosis import Finding
+from replaykit.analysis.statistics import Arm
 
 _LARGEST_K = 8
 
@@ -64,9 +64,8 @@ class Task:
 
     @property
     def pass_k(self) -> dict[int, float]:
-        """The chance that k runs all pass, estimated without bias."""
-        total = self.passed + self.failed
-        return {k: math.comb(self.passed, k) / math.comb(total, k) for k in range(1, min(total, _LARGEST_K) + 1)}
+        arm = Arm(self.passed, self.failed)
+        return {k: arm.pass_k(k) for k in range(1, min(arm.total, _LARGEST_K) + 1)}
 
 
 @dataclass(frozen=True)

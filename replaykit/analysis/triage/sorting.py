@@ -29,7 +29,7 @@ def triage(
     progress: Callable[[int, int, str], None] = lambda done, total, note: None,
 ) -> Triage:
     """`match` are new incidents to look for among the groups. `by` is the tag that names a run's task."""
-    own, paths = loaded(rules), [os.fspath(store)] if os.path.isfile(store) else interop.files_in(os.fspath(store))
+    own, paths = loaded(rules), interop.files_in(os.fspath(store))
     groups: dict[str, Group] = {}
     tasks: dict[str, dict[str, list[Course]]] = defaultdict(lambda: {"pass": [], "fail": []})
     names: dict[str, str] = {}
@@ -37,19 +37,18 @@ def triage(
     # An incident that lies in the folder would otherwise always match itself.
     new = {os.path.realpath(cassette.path) for cassette in match}
     runs = passed = 0
-    for done, path in enumerate(paths):
-        for cassette in _runs_in(path, unreadable):
-            progress(done, len(paths), f"files; {plural(runs, 'run')}, {plural(len(groups), 'group')}")
-            if new and os.path.realpath(cassette.path) in new:
-                continue
-            runs, passed = runs + 1, passed + (cassette.outcome == "pass")
-            run = transcript_of(cassette)
-            if signed := _signed(run, own):
-                _add(groups, cassette, *signed)
-            if cassette.outcome and (task := _task_of(run, by)):
-                key = hashlib.sha256(task.encode(errors="replace")).hexdigest()
-                names[key] = one_line(task, 80)
-                tasks[key][cassette.outcome].append(Course.of(run))
+    for done, cassette in _runs_in(paths, unreadable):
+        progress(done, len(paths), f"files; {plural(runs, 'run')}, {plural(len(groups), 'group')}")
+        if new and os.path.realpath(cassette.path) in new:
+            continue
+        runs, passed = runs + 1, passed + (cassette.outcome == "pass")
+        run = transcript_of(cassette)
+        if signed := _signed(run, own):
+            _add(groups, cassette, *signed)
+        if cassette.outcome and (task := _task_of(run, by)):
+            key = hashlib.sha256(task.encode(errors="replace")).hexdigest()
+            names[key] = one_line(task, 80)
+            tasks[key][cassette.outcome].append(Course.of(run))
     if by and not tasks:
         raise ReplaykitError(
             f"No run in {store} has both an outcome and the tag {by!r}. See the tags with: replaykit ls"
@@ -63,11 +62,19 @@ def triage(
     return Triage(runs, passed, sorted(groups.values(), key=lambda group: -group.count), repeated, matches, unreadable)
 
 
-def _runs_in(path: str, unreadable: dict[str, str]) -> Iterator[Cassette]:
-    try:
-        yield from interop.each_run(path)
-    except CassetteError as error:
-        unreadable[path] = str(error)
+def _runs_in(paths: list[str], unreadable: dict[str, str], forks: bool = False) -> Iterator[tuple[int, Cassette]]:
+    """Each after the number of files done. A fork is an experiment, so forks count only where there is nothing else."""
+    kinds = set()
+    for done, path in enumerate(paths):
+        try:
+            for cassette in interop.each_run(path):
+                kinds.add(is_fork := cassette.header.parent is not None)
+                if is_fork == forks:
+                    yield done, cassette
+        except CassetteError as error:
+            unreadable[path] = str(error)
+    if kinds == {True} and not forks:
+        yield from _runs_in(paths, unreadable, forks=True)
 
 
 def _signed(run: Transcript, rules: Sequence[Rule]) -> tuple[str, Finding | None] | None:

@@ -19,6 +19,7 @@ from replaykit.capture import hooks
 from replaykit.capture.http import exchange as exchanges
 from replaykit.capture.http.exchange import Exchange
 from replaykit.cassette.interaction import Headers
+from replaykit.engine.scope import unwatched
 
 # A reader that pulls has no connection to slow down.
 _NO_PROTOCOL = SimpleNamespace(pause_reading=lambda: None, resume_reading=lambda **_: None)
@@ -53,7 +54,7 @@ class _Middleware:
         if "upgrade" in request.headers:  # A WebSocket, which is left to the guard.
             return await send(request)
         if (exchange := await self._begin(request)) is None:
-            with exchanges.unwatched():
+            with unwatched():
                 return await send(request)
         while exchange.must_send:
             with exchange.sending():

@@ -5,9 +5,8 @@ reports `head` and each `chunk`. If `streams`, it hands the program that very re
 as the program reads it, inside `reading()`. In every other case it builds a response from `answer` and `chunks`.
 """
 
-import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from time import sleep
 from typing import Any
@@ -17,7 +16,7 @@ from replaykit.capture import breakpoints, functions
 from replaykit.capture.http import bodies, calls
 from replaykit.capture.http.telemetry import is_telemetry
 from replaykit.capture.tools import outcome_of
-from replaykit.capture.waiting import _running_loop, await_turn, is_cancellation, wait
+from replaykit.capture.waiting import asleep, await_turn, is_cancellation, wait
 from replaykit.cassette import classes, exceptions
 from replaykit.cassette.format import MAX_BODY, to_bytes
 from replaykit.cassette.interaction import Call, Headers, Outcome
@@ -32,12 +31,6 @@ _FRAMING = ("content-length", "transfer-encoding")
 def is_watched() -> bool:
     scope = scopes.current()
     return scope is not None and not scope.silent
-
-
-def unwatched() -> AbstractContextManager[None]:
-    """For sending a request that `begin` said is no step."""
-    scope = scopes.current()
-    return scopes.entered(replace(scope, live=True, silent=True)) if scope else nullcontext()
 
 
 def fits_cassette(method: str, url: object, length: str | None) -> bool:
@@ -115,7 +108,7 @@ class Exchange:
 
     async def apause(self) -> None:
         if self._pause:
-            await sys.modules["asyncio" if _running_loop() else "trio"].sleep(self._pause)
+            await asleep(self._pause)
 
     def head(self, status: int, headers: Headers) -> None:
         self._response = Outcome(status=status, headers=headers)

@@ -11,6 +11,7 @@ from typing import Any
 from replaykit.capture import hooks
 from replaykit.capture.http import exchange as exchanges
 from replaykit.capture.http.exchange import Exchange
+from replaykit.engine.scope import unwatched
 
 # An application called in this process is part of the program, not of the world.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
@@ -43,7 +44,7 @@ class _Transport:
     def handle_request(self, request: Any) -> Any:
         exchange = self._begin(request, request.read()) if _fits(request) else None
         if exchange is None:
-            with exchanges.unwatched():
+            with unwatched():
                 return self._inner.handle_request(request)
         while exchange.must_send:
             with exchange.sending():
@@ -60,7 +61,7 @@ class _Transport:
     async def handle_async_request(self, request: Any) -> Any:
         exchange = self._begin(request, await request.aread()) if _fits(request) else None
         if exchange is None:
-            with exchanges.unwatched():
+            with unwatched():
                 return await self._inner.handle_async_request(request)
         while exchange.must_send:
             with exchange.sending():

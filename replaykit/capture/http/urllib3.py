@@ -16,6 +16,7 @@ from replaykit.capture import hooks
 from replaykit.capture.http import exchange as exchanges
 from replaykit.capture.http.exchange import Exchange
 from replaykit.cassette.interaction import Headers
+from replaykit.engine.scope import unwatched
 
 _EXCHANGE = "_replaykit_exchange"
 _TUNNEL = "_replaykit_tunnel"
@@ -46,7 +47,7 @@ def adapt(urllib3: Any) -> None:
             return original(pool, conn, method, url, **options)
         attempt = _Attempt(urllib3, original, pool, conn, method, url, options)
         if (exchange := attempt.begin(errors)) is None:
-            with exchanges.unwatched():
+            with unwatched():
                 return attempt.send(None)
         preloads, options["preload_content"] = options.get("preload_content", True), False
         response = None

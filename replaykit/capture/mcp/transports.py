@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -51,8 +50,7 @@ def adapt(client: Any) -> None:
 
 def unwatched() -> AbstractContextManager[None]:
     # In a lane of its own: a replay starts none of these tasks, and the program's must keep their names.
-    scope = scopes.current()
-    return scopes.entered(replace(scope, lane=Lane("mcp"), live=True, silent=True)) if scope else nullcontext()
+    return scopes.unwatched(Lane("mcp"))
 
 
 def _hook(opener: Any, describe: Callable[..., tuple[Server, Callable[[], Transport]]]) -> None:

@@ -36,5 +36,5 @@ def show(grounding: Grounding) -> None:
 
 def _support(claim: Claim) -> str:
     if not claim.in_trace:
-        return f"not supported: {', '.join(claim.missing)}"
+        return f"no tool result has: {', '.join(claim.missing)}"
     return "; ".join([f"step{'s' * (len(claim.steps) > 1)} {', '.join(map(str, claim.steps))}", *claim.derivations])

@@ -12,17 +12,17 @@ from replaykit.text import one_line, plural, printable
 _GROUPS, _TASKS, _SKIPPED = 20, 10, 5
 
 
-def show(triage: Triage, store: str) -> None:
+def show(triage: Triage) -> None:
     console, grouped = terminal.console(), sum(group.count for group in triage.groups)
     for reason in list(triage.unreadable.values())[:_SKIPPED]:
-        terminal.say(f"Skipped: {reason}")
+        terminal.skipped(reason)
     if len(triage.unreadable) > _SKIPPED:
         terminal.say(f"Skipped {len(triage.unreadable) - _SKIPPED:,} more files, which --json lists.")
     for match in triage.matches:
         console.print(Text(printable(_verdict(match, triage.groups)) + "\n", "bold"))
     counts = f"{triage.passed:,} passed, and {grouped:,} went wrong in {plural(len(triage.groups), 'way')}"
     rest = triage.runs - triage.passed - grouped
-    heading = Text(printable(f"{plural(triage.runs, 'run')} in {store}: {counts}."), "bold")
+    heading = Text(printable(f"{plural(triage.runs, 'run')}: {counts}."), "bold")
     console.print(heading.append("  (unprobed)" * bool(grouped), "yellow"))
     if rest:
         console.print(f"With no outcome and no finding: {rest:,}.")

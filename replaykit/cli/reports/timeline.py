@@ -10,8 +10,9 @@ from rich.text import Text
 
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.model import Cassette, Step
+from replaykit.cassette.wording import plain, said
 from replaykit.cli import terminal
-from replaykit.providers import Json, Message, ToolCall
+from replaykit.providers import Json
 from replaykit.providers.loose import obj
 from replaykit.text import one_line, plural, printable
 
@@ -49,12 +50,12 @@ def show_steps(steps: list[Step]) -> None:
         facts = " · ".join([f"{one_line(step.agent, 60)} ({step.role})", step.status, *_facts(step)])
         facts += f" · source id {one_line(step.source_id, 60)}" if step.source_id else ""
         console.print(Text.assemble((f"Step {step.n}: {title(step)}", "bold"), (f"  {facts}", "dim")))
-        sections = [(message.role, _said(message)) for message in step.messages]
+        sections = [(message.role, said(message.text, message.tool_calls)) for message in step.messages]
         if not sections and step.kind != "input":
             sections = [("request", _pretty(step.request))]
         sections += [("tools offered", ", ".join(step.tools)), ("thinking", step.thinking or "")]
         if step.text or step.tool_calls:
-            sections.append(("reply", _said(Message("assistant", step.text or "", step.tool_calls))))
+            sections.append(("reply", said(step.text, step.tool_calls)))
         elif step.outcome and not (step.error and step.result is None):
             sections.append(("result", _pretty(step.result)))
         for name, text in [*sections, ("error", step.error or ""), ("incomplete", step.incomplete or "")]:
@@ -72,15 +73,14 @@ def result_of(step: Step) -> str:
     if step.status == "unfinished":
         return "started, outcome unknown"
     if step.kind == "model":
-        said = _said(Message("assistant", step.text or "", step.tool_calls))
-        return " ".join(filter(None, [said, step.error])) or "(nothing)"
+        return " ".join(filter(None, [said(step.text, step.tool_calls), step.error])) or "(nothing)"
     if step.kind == "http" and step.result:
         cut = f" ({step.error})" if step.outcome and step.outcome.error else ""
-        return f"{step.result['status']} {_compact(step.result['body'])}{cut}"
+        return f"{step.result['status']} {plain(step.result['body'])}{cut}"
     if step.outcome and step.outcome.lost and step.result is None:
         return "(not stored)"
     if step.kind == "input" and list(obj(step.result)) == ["text"]:
-        return _compact(step.result["text"]) or "(nothing)"
+        return plain(step.result["text"]) or "(nothing)"
     # A tool's JSON text would otherwise be shown with every quote escaped.
     is_json = isinstance(step.result, str) and isinstance(parse(step.result), dict | list)
     return step.error or (step.result if is_json else dumps(step.result))
@@ -141,26 +141,12 @@ def _facts(step: Step) -> Iterator[str]:
 def _lines(step: Step) -> Iterator[tuple[str, str, str]]:
     if step.kind == "model":
         last = next(reversed(step.messages), None)
-        yield "→", f"{last.role}: {_said(last)}" if last else _compact(step.request), "dim"
+        yield "→", f"{last.role}: {said(last.text, last.tool_calls)}" if last else plain(step.request), "dim"
         if step.thinking:
             yield "~", step.thinking, "italic dim"
     elif step.kind != "input" and (asked := step.request["body"] if step.kind == "http" else step.request):
-        yield "→", _compact(asked), "dim"
+        yield "→", plain(asked), "dim"
     yield "←", result_of(step), {"ok": "", "error": "red", "unfinished": "yellow"}[step.status]
-
-
-def _said(message: Message) -> str:
-    return "\n".join(filter(None, [message.text, *map(_spelled, message.tool_calls)]))
-
-
-def _spelled(call: ToolCall) -> str:
-    if not isinstance(call.arguments, dict):
-        return f"{call.name}({call.arguments})"
-    return f"{call.name}({', '.join(f'{name}={dumps(value)}' for name, value in call.arguments.items())})"
-
-
-def _compact(value: Json) -> str:
-    return value if isinstance(value, str) else dumps(value)
 
 
 def _pretty(value: Json) -> str:

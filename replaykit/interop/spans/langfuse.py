@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from replaykit.interop import chat
 from replaykit.interop.spans.span import Span, moment, number
 from replaykit.providers import Json
-from replaykit.providers.loose import Object, as_text, at, first, obj, objects, parsed, present, string
+from replaykit.providers.loose import Object, as_text, at, first, obj, objects, parse, present, string
 
 _KINDS = {"GENERATION": "LLM", **{kind: kind for kind in ("TOOL", "AGENT", "CHAIN", "RETRIEVER", "EMBEDDING")}}
 
@@ -66,7 +66,7 @@ def _span(raw: Object, trace: str, root: str) -> Span:
 def _contents(raw: Object) -> Object:
     """An export encodes each value as JSON once more."""
     values = {f"{side}.value": raw.get(side) for side in ("input", "output")}
-    values = {name: parsed(string(v)) if string(v)[:1] == '"' else v for name, v in values.items()}
+    values = {name: parse(string(v)) if string(v)[:1] == '"' else v for name, v in values.items()}
     return {name: value for name, value in values.items() if value not in (None, "null")}
 
 

@@ -10,6 +10,7 @@ from replaykit.analysis.reading import prose, states
 from replaykit.analysis.reading.events import Turn
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.values import Code, shape, values_in
+from replaykit.engine.paths import scalars
 from replaykit.providers.loose import as_text
 
 LOST_HISTORY = Kind(
@@ -112,7 +113,7 @@ def ignored_corrections(run: Transcript) -> Iterator[Finding]:
     for turn in run.turns:
         remarks = [message.text for message in turn.messages if message.role == "user"]
         for fixed in _CORRECTION.finditer(remarks[-1] if remarks and turn.calls and len(remarks[-1]) < 2000 else ""):
-            given = {str(leaf) for call in turn.calls for leaf in prose.leaves(call.arguments)}
+            given = {str(leaf) for call in turn.calls for leaf in scalars(call.arguments)}
             if fixed[2] in given and fixed[1] not in given:
                 summary = f"It was told {fixed[1]}, not {fixed[2]}, and used {fixed[2]}."
                 yield IGNORED.at(turn.step, summary, fixed[0], mast=None, tool=turn.calls[0].name)

@@ -12,7 +12,7 @@ from replaykit.analysis.diagnosis.rules.kind import Kind
 from replaykit.analysis.reading import prose
 from replaykit.analysis.reading.events import CODE, Turn
 from replaykit.analysis.reading.transcript import Transcript
-from replaykit.providers.loose import as_text, at, parsed
+from replaykit.providers.loose import as_text, at, parse
 
 UNPARSED = Kind(
     "unparsed",
@@ -177,7 +177,7 @@ def _is_structured(turn: Turn) -> bool:
 
 def _is_json(text: str) -> bool:
     bare = re.sub(r"^```\w*|```$", "", text.strip()).strip()
-    return bool(parsed(bare) != bare)
+    return bool(parse(bare) != bare)
 
 
 _DEMANDS = [

@@ -12,8 +12,9 @@ from replaykit.analysis.reading.events import Observation, Turn
 from replaykit.analysis.reading.passages import Passage, columns, passages
 from replaykit.analysis.reading.transcript import Transcript
 from replaykit.analysis.reading.values import Code, Date, Number, Value, is_year, shape, values_in
+from replaykit.engine.paths import scalars
 from replaykit.providers import ToolCall
-from replaykit.providers.loose import as_text, obj, parsed
+from replaykit.providers.loose import as_text, obj, parse
 
 UNSOURCED = Kind(
     "unsourced-value",
@@ -84,7 +85,7 @@ def _coined(turn: Turn, known: _Known, is_last: bool) -> Iterator[Finding]:
         (str(leaf), as_text(call.arguments), call)
         for call in turn.calls
         for name, argument in obj(call.arguments).items()
-        for leaf in prose.leaves(argument)
+        for leaf in scalars(argument)
         if " " not in str(leaf) and not _SETTING.search(name)  # Free text is the model's to write.
     ]
     if not turn.is_plan and "\n@@ " not in turn.words:  # The numbers in code or a patch are the model's to choose.
@@ -161,7 +162,7 @@ def wrong_references(run: Transcript) -> Iterator[Finding]:
         if not (turn and earlier and earlier.name != seen.name and len(turn.calls) == len(obj(seen.arguments)) == 1):
             continue
         [key] = seen.arguments.values()
-        record, entry = (obj(parsed(found.text)) for found in (earlier, seen))
+        record, entry = (obj(parse(found.text)) for found in (earlier, seen))
         for name in record.keys() & entry.keys() if isinstance(key, str) else ():
             is_other = entry[name] == key and isinstance(record[name], str) and key not in earlier.text
             was_asked = any(key.lower() in message.text.lower() for message in turn.messages if message.role == "user")

@@ -16,7 +16,7 @@ Rules = Annotated[list[str] | None, o.many("--rule", "FILE.py:FUNCTION", "Also a
 @register("diagnose run.jsonl")
 def diagnose(
     file: Trace,
-    role: Annotated[list[str] | None, o.many("--role", "AGENT=ROLE", "Say what an agent is there for.")] = None,
+    role: o.Roles = None,
     rule: Rules = None,
     model_url: Annotated[
         str | None,
@@ -91,4 +91,4 @@ def triage(
     else:
         from replaykit.cli.reports import groups
 
-        groups.show(answer, store)
+        groups.show(answer)

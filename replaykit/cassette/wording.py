@@ -1,0 +1,20 @@
+"""A step's messages and values as text, the same in a terminal, a notebook and the page."""
+
+from collections.abc import Sequence
+
+from replaykit.cassette.format import dumps
+from replaykit.providers import Json, ToolCall
+
+
+def plain(value: Json) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def arguments(call: ToolCall) -> str:
+    if isinstance(call.arguments, dict):
+        return ", ".join(f"{name}={dumps(value)}" for name, value in call.arguments.items())
+    return plain(call.arguments)
+
+
+def said(text: str | None, calls: Sequence[ToolCall]) -> str:
+    return "\n".join(filter(None, [text, *(f"{call.name}({arguments(call)})" for call in calls)]))
