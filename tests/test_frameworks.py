@@ -118,6 +118,8 @@ def test_each_call_is_one_step_with_the_functions_own_arguments_and_result(desk)
     assert not [step for step in cassette.steps if step.parent in (status.n, policy.n, receipt.n)]
     assert {step.kind for step in cassette.steps} == {"input", "model", "tool"}
     assert cassette.uncaptured == []
+    if desk.name in ("fw_anthropic", "fw_gemini"):
+        assert not cassette.hooks  # The adapter captured them, and not the search for functions by name.
 
 
 def test_steps_name_their_agent_and_an_inner_agents_are_children(desk):

@@ -290,3 +290,12 @@ def test_what_cannot_be_continued_is_refused_with_the_way_forward(tmp_path, cont
         transcript.program(interop.open_run(saved(tmp_path, content)), options)
 
     assert "-- python agent.py" in str(refusal.value)
+
+
+def test_blame_on_a_folder_takes_cassettes_of_any_name_and_says_to_import_traces(project):
+    (folder := project.folder / "runs").mkdir()
+    saved(folder, CHAT)
+    assert "replaykit import runs" in project.cli("blame", "runs", status=2).stderr
+
+    project.record("print('fine')", to="runs/one.json")
+    assert [run["file"] for run in project.json("blame", "runs")["incidents"]] == ["runs/one.json"]

@@ -9,14 +9,15 @@ from replaykit.engine.run import captured_tools
 
 
 def adapt(package: Any) -> None:
-    @hooks.wrap(package, "_beta_runner.index_runnables")
-    def index_runnables(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        indexed = original(*args, **kwargs)
+    # A runner asks this when it is made, and again before it runs a reply's calls.
+    @hooks.wrap(package, "_beta_runner.BaseToolRunner._runnable_tools")
+    def runnable_tools(original: Any, runner: Any) -> Any:
+        found = original(runner)
         with hooks.fitting(package.__name__):
-            for name, tool in indexed[0].items():
+            for name, tool in found.items():
                 common.intercept(type(tool), "call", _translate)
                 captured_tools.add(name)
-        return indexed
+        return found
 
 
 def _translate(tool: Any, call: Any, /, input: Any) -> Use:
