@@ -54,6 +54,7 @@ class Follower:
                 importlib.import_module(name)
         if names:
             self._done, self._heard = self._done + len(names), time.monotonic()
+            origins.user_modules()  # Sorts every module by its origin, which is then cached.
             gc.freeze()  # Or each probe's first collection would copy every page.
         return time.monotonic() - self._heard < _QUIET_SECONDS
 
