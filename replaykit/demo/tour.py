@@ -81,7 +81,8 @@ def _new_folder(wanted: str | None) -> Path:
         if any(folder.iterdir()):
             raise ReplaykitError(f"{folder} is not empty. Name a new folder with -o.")
         shutil.copy(Path(__file__).with_name("agent.py"), folder)
-        (folder / "pyproject.toml").write_text("[tool.replaykit]\nsamples = 20\n")
+        # The empty table keeps pytest from taking the settings of a project around this folder.
+        (folder / "pyproject.toml").write_text("[tool.replaykit]\nsamples = 20\n\n[tool.pytest.ini_options]\n")
     except OSError as error:
         raise ReplaykitError(f"Cannot work in {folder}: {error.strerror}. Name another folder with -o.") from None
     return folder
