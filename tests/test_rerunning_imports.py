@@ -145,7 +145,7 @@ def test_a_traced_function_that_no_model_calls_does_not_run_again(project):
     path = imported(project, otlp([span(1, "charge", facts, parent=None)]))
 
     assert project.cli("replay", path, "--", "python", "agent.py").stdout == "8\n"
-    project.cli("whatif", path, "--set", '2.result={"id":9}', "--samples", 1, "-o", "forks", "--", "python", "agent.py")
+    project.cli("whatif", path, "--set", "2.result.id=9", "--samples", 1, "-o", "forks", "--", "python", "agent.py")
     assert project.cli("replay", "forks/edited-01-pass.jsonl", "--", "python", "agent.py").stdout == "9\n"
     assert project.effects == []
 

@@ -1,10 +1,12 @@
 """Work out where a set of edits forks a run, and refuse those that cannot apply before any probe runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from replaykit.cassette.interaction import ENTERED
 from replaykit.cassette.model import Cassette, Step
 from replaykit.engine import edits as editing
+from replaykit.engine.imports.results import spelled_by
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.selectors import Selector
 from replaykit.errors import ReplaykitError
@@ -27,7 +29,7 @@ def fork_point(cassette: Cassette, plan: Plan, edits: Sequence[Edit], start: str
     if not points:  # Only calls that the fork may go on to make are edited.
         earlier = [step for selector in selectors for step in selector.namesakes]
         points = [after(cassette, max(earlier, key=lambda step: step.n)) if earlier else 2]
-    _try_on_recording(edits, selectors)
+    _try_on_recording(cassette, edits, selectors)
     return max(2, min(points))  # The input is never drawn afresh.
 
 
@@ -62,9 +64,11 @@ def _reachable(cassette: Cassette, plan: Plan, step: Step) -> Step:
     return step
 
 
-def _try_on_recording(edits: Sequence[Edit], selectors: Sequence[Selector]) -> None:
+def _try_on_recording(cassette: Cassette, edits: Sequence[Edit], selectors: Sequence[Selector]) -> None:
     for step in {selector.steps[0] for selector in selectors if selector.steps}:
         call, outcome = step.call, step.outcome
+        if cassette.is_import and step.kind == "tool" and outcome and isinstance(outcome.value, str):
+            outcome = replace(outcome, value=spelled_by(outcome.value))  # As the program may get it, if not as text.
         for edit, selector in zip(edits, selectors, strict=True):
             try:
                 if step not in selector.steps:
