@@ -110,8 +110,8 @@ def test_a_folder_is_blamed_incident_by_incident(incident, model):
     assert list(found["skipped"]) == ["incidents/broken.jsonl"]
 
 
-def test_a_tool_is_never_allowed_on_a_cluster(incident):
-    words = ("--cluster", "tcp://127.0.0.1:1", "--allow", "issue_refund")
+def test_a_tool_is_never_allowed_on_a_cluster(incident, closed_port):
+    words = ("--cluster", f"tcp://127.0.0.1:{closed_port}", "--allow", "issue_refund")
 
     assert "act twice" in incident.json("whatif", "run.jsonl", *SETTLED, *words, status=2)["error"]
 
