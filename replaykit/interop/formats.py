@@ -59,7 +59,7 @@ def _contents(path: str) -> Iterator[Trace | Span | Log]:
             messages.append(record)
         elif "replaykit" in obj(record):
             raise CassetteError(
-                f"{path} is a cassette that was compressed or reformatted. Unpack it, or use the original."
+                f"{path} is a cassette that was compressed or reformatted. Use the original, or gunzip it."
             )
         else:
             keys = f", with the keys {one_line(', '.join(record), 60)}," if obj(record) else ""
