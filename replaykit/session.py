@@ -61,6 +61,8 @@ class Session:
             self.program = transcript.program(self.cassette, self.options)
         else:
             self.program = programs.typed(command) if command else programs.recorded(self.cassette)
+            beside = [Path(self.program.target).resolve().parent] if self.program.kind == "script" else []
+            probes.refuse_if_unfound(self.cassette, self.plan, *beside)
 
     def replay(
         self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None, save_to: str | Path | None = None

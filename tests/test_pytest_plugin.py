@@ -93,7 +93,7 @@ def test_the_record_modes(shop, model):
     assert len(shop.load("cassettes/test_it/test_refund.failed.jsonl").steps) == 7
 
 
-def test_every_way_of_leaving_an_incident_fails_its_test_alone(incident, model):
+def test_every_way_of_leaving_an_incident_fails_its_test_alone(incident, model, closed_port):
     incident.program(AGENT)
     write_tests(
         incident,
@@ -138,12 +138,13 @@ def test_every_way_of_leaving_an_incident_fails_its_test_alone(incident, model):
         def test_misspelt(): ...
 
         def test_unmarked():
-            assert os.environ["MOCK_URL"] == "http://127.0.0.1:1"
+            assert os.environ["MOCK_URL"] == os.environ["LOCAL_URL"]
             get_status("for real")
         """,
     )
 
-    found = run(incident, "--replaykit-record=all", env={"MOCK_URL": "http://127.0.0.1:1"})
+    local = dict.fromkeys(["MOCK_URL", "LOCAL_URL"], f"http://127.0.0.1:{closed_port}")
+    found = run(incident, "--replaykit-record=all", env=local)
 
     assert found["test_same"] == found["test_unmarked"] == ""
     assert 'recorded: "Refund A19"\n    this run: "Refund B20"' in found["test_swallowed"]

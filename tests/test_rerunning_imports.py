@@ -1,5 +1,7 @@
 """An import is replayed and forked with the agent's code, or continued from its transcript without."""
 
+import contextlib
+
 import pytest
 from conftest import Project, refund_policy
 from model_server import Call, ModelServer
@@ -7,10 +9,11 @@ from trace_samples import CALL, CHAT, RESULT, genai, model_span, otlp, saved, sp
 
 from replaykit import interop
 from replaykit.engine.imports import outcomes, results
-from replaykit.errors import ReplaykitError
+from replaykit.errors import ReplaykitError, UnsafeReplay
 from replaykit.interop import transcript
 from replaykit.interop.importing import import_traces
 from replaykit.providers import APIS, Reply, ToolCall, Usage
+from replaykit.session import Session
 
 # An agent that has never heard of replaykit, under OpenInference's instrumentation.
 TRACED = """
@@ -165,6 +168,50 @@ def test_a_traced_method_in_another_folder_does_not_run_again_in_a_program_or_a_
     assert project.effects == []
 
 
+CHARGE = {"openinference.span.kind": "TOOL", "input.value": '{"cents": 500}', "output.value": "8"}
+
+
+def test_a_traced_tool_whose_function_is_not_found_is_refused_until_allowed(project):
+    project.program("def main():\n    def charge(cents):\n        ran('charge')\n    charge(500)\nmain()")
+    path = imported(project, otlp([span(1, "charge", CHARGE, parent=None)]))
+    project.write("test_it.py", f"import pytest\n@pytest.mark.replaykit({path!r})\ndef test_it():\n    import agent")
+    plugin = "-m", "pytest", "-p", "replaykit.pytest_plugin"
+
+    assert "--allow charge" in project.cli("replay", path, "--", "python", "agent.py", status=3).stderr
+    assert "--allow charge" in project.run(*plugin, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, status=1).stdout
+    assert project.effects == []
+    project.cli("replay", path, "--allow", "charge", "--", "python", "agent.py")
+    assert project.effects == ["charge"]
+
+
+def test_a_function_that_its_tracer_renamed_does_not_run_again(project):
+    tracer = "def tool(name):\n    return lambda function: function\n"
+    project.program(tracer + "@tool(name='charge')\ndef bill(cents):\n    ran('charge')\nprint(bill(500))")
+    path = imported(project, otlp([span(1, "charge", CHARGE, parent=None)]))
+
+    assert (project.cli("replay", path, "--", "python", "agent.py").stdout, project.effects) == ("8\n", [])
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "is_refused"),
+    [
+        ("import replaykit\nbill = replaykit.tool(name='charge')(bank.bill)", "", False),
+        ("from replaykit import tool as step\nbill = step(bank.charge)", "", False),
+        ("import replaykit as rk\ndef main():\n    @rk.tool\n    def charge(): ...", "", False),
+        ("", "tools = ['bank:charge']", False),
+        ("from tracer import tool\nbill = tool(name='charge')(bank.bill)", "", True),
+    ],
+)
+def test_only_replaykits_own_marks_vouch_for_a_traced_tool(project, monkeypatch, source, settings, is_refused):
+    project.write("agent.py", source)
+    project.write("pyproject.toml", f"[tool.replaykit]\n{settings}")
+    monkeypatch.chdir(project.folder)
+    path = imported(project, otlp([span(1, "charge", CHARGE, parent=None), span(2, "inner", CHARGE, parent=1)]))
+
+    with pytest.raises(UnsafeReplay, match=r"real: charge\.") if is_refused else contextlib.nullcontext():
+        assert Session(path, ["python", "agent.py"]).program.target == "agent.py"
+
+
 def test_blame_probes_a_real_trace_with_its_code(traced):
     given = "--try", "get_status.result.state=settled", "--expect", "confirmed", "--confidence", 0.6
     answer = traced.json("blame", "out/spans.jsonl", *given, "--", "python", "agent.py")
@@ -280,12 +327,13 @@ def test_blame_continues_a_transcript_that_ends_in_a_call(project, model):
     ("content", "options", "reason"),
     [
         (CHAT, {"expect": "x"}, "with whatif or blame and --model-url URL"),
-        (CHAT, {"model_url": "http://127.0.0.1:1"}, "--expect REGEX or --check"),
+        (CHAT, {"model_url": "http://127.0.0.1:{port}"}, "--expect REGEX or --check"),
         ([*CHAT, CHAT[4] | {"name": "auditor"}], {}, r"several agents \(main, auditor\)"),
         (otlp([model_span(n, genai, CHAT[:2], CHAT[4]) for n in (2, 3)]), {}, "step 3 does not go on from step 2"),
     ],
 )
-def test_what_cannot_be_continued_is_refused_with_the_way_forward(tmp_path, content, options, reason):
+def test_what_cannot_be_continued_is_refused_with_the_way_forward(tmp_path, closed_port, content, options, reason):
+    options = {name: value.format(port=closed_port) for name, value in options.items()}
     with pytest.raises(ReplaykitError, match=reason) as refusal:
         transcript.program(interop.open_run(saved(tmp_path, content)), options)
 

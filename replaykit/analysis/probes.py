@@ -5,14 +5,17 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from replaykit.analysis.checks import CheckFailed, Judge
+from replaykit.analysis.forks import sealed_by
 from replaykit.cassette import files, schema
 from replaykit.cassette.model import Cassette, Step
 from replaykit.engine.plan import Plan
 from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
 from replaykit.providers import Json
+from replaykit.runner import starting, traced
 from replaykit.runner.pools import Pool, Ran
 
 
@@ -144,6 +147,20 @@ def refuse_if_unsafe(cassette: Cassette, allow: list[str]) -> None:
             f"Not run: {cassette.path} has tool calls that were not captured, and would happen again for real."
             f"{listed}\n\nMark each with @replaykit.tool, or name it with record --tool module:function, "
             f"and record again.\nIf it is safe to run, or the program never runs it, add: {flags}"
+        )
+
+
+def refuse_if_unfound(cassette: Cassette, plan: Plan, *folders: Path) -> None:
+    """No reply announces an import's tool that only the program calls, so it must be captured from the start."""
+    loose = traced.unfound(cassette, *folders) - {*plan.allow, *starting.named_tools(()).values()}
+    steps = (step for step in cassette.steps if step.kind == "tool" and step.name in loose)
+    if names := list(dict.fromkeys(step.name for step in steps if not sealed_by(cassette, plan, step))):
+        flags = " ".join(f"--allow {shlex.quote(name)}" for name in names)
+        raise UnsafeReplay(
+            f"Not run: {cassette.path} has tool calls whose functions are not in this project, and so could happen "
+            f"again for real: {', '.join(names)}.\n\nMark each with @replaykit.tool(name=...), or list its "
+            "module:function under tools in [tool.replaykit].\n"
+            f"If it is safe to run, or is a tool of a framework that replaykit captures, add: {flags}"
         )
 
 

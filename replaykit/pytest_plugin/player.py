@@ -15,7 +15,7 @@ from typing import Literal
 import pytest
 
 from replaykit import capture, config
-from replaykit.analysis.probes import refuse_if_unsafe
+from replaykit.analysis.probes import refuse_if_unfound, refuse_if_unsafe
 from replaykit.capture import functions, waiting
 from replaykit.cassette import files, writer
 from replaykit.cassette.interaction import Outcome
@@ -60,6 +60,8 @@ class Player:
         if self.recorded and not self.records:
             try:
                 refuse_if_unsafe(self.recorded, self.marker.allow)
+                effects = config.settings().get("effects", {})
+                refuse_if_unfound(self.recorded, Plan(allow=self.marker.allow, effects=effects))
             except UnsafeReplay as error:
                 raise UnsafeReplay(f"{error}\nIn a test, --allow is the marker's allow=[...].") from None
         tools = starting.named_tools(())
