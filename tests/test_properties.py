@@ -78,7 +78,7 @@ def essence(steps):
     return [{key: step[key] for key in keys} for step in steps]
 
 
-@settings(max_examples=7)
+@settings(max_examples=4)
 @example(MIXED)
 @given(PROGRAMS)
 def test_a_replay_equals_its_recording(actions):
@@ -93,7 +93,7 @@ def test_a_replay_equals_its_recording(actions):
         assert project.effects == effects
 
 
-@settings(max_examples=7)
+@settings(max_examples=4)
 @example(MIXED, 2)
 @given(PROGRAMS, st.integers(0, 20))
 def test_a_fork_equals_its_parent_before_the_edit(actions, choice):

@@ -1,5 +1,6 @@
 """The `replaykit` command. Each command imports what it needs when it runs, to keep `--help` quick."""
 
+import gc
 import importlib
 import os
 import signal
@@ -13,6 +14,7 @@ _COMMANDS = ("recording", "rerunning", "viewing", "diagnosis", "cassettes", "tra
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Most of a short command is imports, which leave nothing to collect.
     from replaykit.cli import terminal
     from replaykit.cli.app import app
 
@@ -46,6 +48,7 @@ def main() -> None:
             terminal.say("Interrupted.")
         raise
     finally:
+        gc.freeze()  # Or Python would walk every object once more on its way out.
         try:
             sys.stdout.flush()  # Or a reader that has left is met at exit, where Python prints the error.
         except BrokenPipeError:

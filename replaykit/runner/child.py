@@ -23,7 +23,10 @@ def main(mode: str, argument: str) -> None:
         return
     job = json.loads(Path(argument).read_text())
     sys.path += [folder for folder in job["spare_path"] if folder not in sys.path]
-    from replaykit.runner import rerunning
+    from replaykit.runner.warming import without_collecting
+
+    with without_collecting():
+        from replaykit.runner import rerunning
 
     rerunning.main(job, serves=mode == "serve")
 

@@ -8,7 +8,7 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 
 from replaykit import origins
@@ -49,14 +49,25 @@ class Follower:
         names: list[str] = []
         with contextlib.suppress(OSError), open(self._path) as file:
             names = file.read().split("\n")[self._done : -1]
-        for name in names:
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
         if names:
+            with without_collecting():
+                for name in names:
+                    with contextlib.suppress(Exception):
+                        importlib.import_module(name)
+                origins.user_modules()  # Sorts every module by its origin, which is then cached.
             self._done, self._heard = self._done + len(names), time.monotonic()
-            origins.user_modules()  # Sorts every module by its origin, which is then cached.
-            gc.freeze()  # Or each probe's first collection would copy every page.
         return time.monotonic() - self._heard < _QUIET_SECONDS
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """For imports, which leave nothing to collect. A probe that went through them would copy every page."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_safe(name: str, path: Sequence[str] | None) -> bool:
