@@ -14,6 +14,8 @@ from scenarios.lab.team import JOBS
 from scenarios.lab.world import Mark, Rates, Spot, World
 
 MODEL, STRONGER_MODEL = "simulated", "simulated-large"
+LATENCY = "REPLAYKIT_LAB_LATENCY"
+"""The variable that holds the seconds which each call takes."""
 
 Action = tuple[str, Fact] | str
 """A tool's name and arguments, or a reply in words."""
@@ -27,7 +29,8 @@ _CLOSINGS = ("", "That is all of it.", "Ask if anything is unclear.", "Nothing e
 
 def transport(world: World) -> httpx.MockTransport:
     async def answer(request: httpx.Request) -> httpx.Response:
-        await asyncio.sleep(0)  # So that lanes interleave, as they do around a real model.
+        # Even with no latency, so that lanes interleave as they do around a real model.
+        await asyncio.sleep(float(os.environ.get(LATENCY, 0)))
         body = json.loads(request.content)
         turn = _Turn(body, world)
         message = _message(turn.decide())

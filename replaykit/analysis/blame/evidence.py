@@ -19,6 +19,8 @@ from replaykit.engine.plan import Edit, Plan
 
 Edits = Sequence[Edit]
 
+_ROUNDS = 18
+"""Batches stay small enough for a budget to last this many, since each is chosen by what the last showed."""
 _FRUITLESS = 4
 """So many probes in a row that the model could not answer, or that ran out of time, end the search."""
 
@@ -52,7 +54,8 @@ class Evidence:
     def __init__(self, prober: Prober, budget: Budget, journal: Journal, on_probe: Callable[[Probe], None]) -> None:
         self.cassette = cassette = prober.cassette
         self.base = prober.base
-        self.jobs = prober.jobs
+        self.jobs = min(prober.jobs, max(4, budget.probes // _ROUNDS))
+        """How many probes to run at once."""
         self.steps = [s for s in cassette.steps if s.kind == "model" and not forks.sealed_by(cassette, self.base, s)]
         """The steps that can be drawn afresh."""
         self.end = forks.end_of(cassette)

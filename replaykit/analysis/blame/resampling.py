@@ -112,8 +112,8 @@ class Resampler:
 
     def _from_the_start(self, probes: int, is_enough: Callable[[], bool]) -> None:
         for first in self._steps[:1]:
-            while not is_enough() and (missing := probes - self._evidence.arm(first.n, self._edits).total) > 0:
-                self._evidence.probe([(first.n, self._edits)] * min(missing, self._evidence.jobs))
+            while not is_enough() and self._evidence.arm(first.n, self._edits).total < probes:
+                self._evidence.probe([(first.n, self._edits)] * self._evidence.jobs)
 
     def _find(self, question: Question, confidence: float, interrupt: Callable[[], object] = lambda: False) -> Belief:
         while True:
@@ -124,7 +124,7 @@ class Resampler:
                 self._probe_for(question)
             elif any(site.n == belief.step and site.passed < _PASSES_NEEDED for site in self._sites()):
                 # The posterior can corner a fall by elimination, but a draw there must be seen to save the run.
-                self._probe([belief.step or 0] * min(self._evidence.jobs, max(2, self._evidence.jobs // 2)))
+                self._probe([belief.step or 0] * self._evidence.jobs)
             else:
                 return belief
 

@@ -14,7 +14,6 @@ from replaykit.engine.plan import Edit
 _ODDS = 13
 _MOST_PROBES = 24
 _MOST_PROBES_IN_A_PROOF = 40
-_BATCH = 8
 _HOPELESS = 0.08
 
 
@@ -58,7 +57,7 @@ class Trials:
             lead = arm.passed * math.log(useful / useless) + arm.failed * math.log((1 - useful) / (1 - useless))
             if abs(lead) >= math.log(odds) or arm.total >= _MOST_PROBES or _is_blocked(arm):
                 return lead > 0
-            self.evidence.probe([(start, edits)] * min(self.evidence.jobs, max(3, self.evidence.jobs // 2), _BATCH))
+            self.evidence.probe([(start, edits)] * self.evidence.jobs)
 
     def earliest(self, repairs: Sequence[Repair]) -> Proof | None:
         """Of repairs that help together, the earliest that saves the run alone, or a small set."""
@@ -91,7 +90,7 @@ class Trials:
             if edited.total >= _MOST_PROBES_IN_A_PROOF or _is_blocked(edited) or _is_blocked(control):
                 return proof
             arms = [(start, edits), (start, [])][:: 1 if edited.total <= control.total else -1]
-            self.evidence.probe((arms * _BATCH)[: self.evidence.jobs])
+            self.evidence.probe((arms * self.evidence.jobs)[: self.evidence.jobs])
 
     def start_of(self, repairs: Sequence[Repair]) -> int:
         return forks.fork_point(self.evidence.cassette, self.evidence.base, edits_of(repairs[:1]))
