@@ -7,7 +7,7 @@ UV := $(BIN)/uv pip install --quiet --compile-bytecode
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-adapters test-sandbox test-search test-live test-releases test-lowest
-.PHONY: lint bench bench-blame bench-diagnose bench-load clean
+.PHONY: lint bench bench-blame bench-diagnose bench-load bench-world clean
 
 demo: .venv/.core
 	@PATH="$(CURDIR)/$(BIN):$$PATH" replaykit demo
@@ -55,6 +55,9 @@ bench-diagnose: .venv/.test
 
 bench-blame: .venv/.core
 	$(BIN)/python -m benchmarks.blame --seeds test --count 320 --sweep-count 80
+
+bench-world: .venv/.core
+	$(BIN)/python -m benchmarks.outside.agreement
 
 bench-load: .venv/.test
 	$(BIN)/python -m benchmarks.load

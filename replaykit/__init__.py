@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from replaykit.diagnostics.listing import Listing as Listing
     from replaykit.diagnostics.triage import Triage as Triage
     from replaykit.experiments.blame import Blame as Blame
+    from replaykit.experiments.dry_run import DryRun as DryRun
     from replaykit.experiments.replay import Replay as Replay
     from replaykit.experiments.stress import Stress as Stress
     from replaykit.experiments.whatif import WhatIf as WhatIf
@@ -61,6 +62,7 @@ _HOMES = {
     "diagnostics.listing": "Listing",
     "diagnostics.triage": "Triage",
     "experiments.blame": "Blame",
+    "experiments.dry_run": "DryRun",
     "experiments.replay": "Replay",
     "experiments.stress": "Stress",
     "experiments.whatif": "WhatIf",

@@ -32,7 +32,12 @@ class Wording:
         "set text": "To supply a result and go on:\n  {whatif_text}",
         "mark tool": "Mark it with @replaykit.tool.",
         "mark code": "Put that code in a @replaykit.tool and record again.",
+        "stand in": "{world} points it at a stand-in of yours, and {simulate} has a model answer it.",
         "stub": "Add {stubs} to answer it.",
+        "dry run": "{dry_run} lists how each tool is answered, with a configuration for the rest.",
+        "check simulator": "Check {simulator_model} and {model_url}.",
+        "better simulator": "{like} shows it more calls; {simulator_model} names another model. Or use {world}.",
+        "mend stand-in": "Start it from the incident's state. {ignore} excuses a field that it makes up, like an id.",
         "allow": "Add {allow} to run it for real.",
         "allow if safe": "If it is safe to run, or the program never runs it, add: {allow}",
         "allow host": "{allow} lets it through for real.",
@@ -61,7 +66,7 @@ class Wording:
         return True
 
     def option(self, name: str, placeholder: str = "") -> str:
-        return f"{name}={'True' if name in ('no_sandbox', 'once') else placeholder}"
+        return f"{name}={'True' if name in ('no_sandbox', 'once', 'dry_run') else placeholder}"
 
     def given(self, name: str) -> str:
         """An option whose value is being complained of."""
@@ -72,6 +77,9 @@ class Wording:
 
     def stub(self, name: str) -> str:
         return f"stubs={{{name!r}: VALUE}}"
+
+    def simulate(self, name: str) -> str:
+        return f"simulate={[name]!r}"
 
     def edit(self, target: str) -> str:
         return f"edits={{{target!r}: VALUE}}"
@@ -105,6 +113,8 @@ class Wording:
                 return self.option("allow")
             case "stubs":
                 return self.stub(names[0])
+            case "simulate":
+                return self.simulate(names[0])
             case "replay_allow":
                 return self.call("replay", path, self.allow(names))
             case "whatif_from":

@@ -3,7 +3,7 @@
 Those that run a program are `suspended`: asked in a marked test, their processes are no part of that test's run.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -49,6 +49,10 @@ class Probing(TypedDict, total=False):
     timeout: float | None
     max_steps: int | None
     no_sandbox: bool
+    world: str | Callable[[], Any] | None
+    simulate: Sequence[str]
+    simulator_model: str | None
+    like: Sequence[Source]
 
 
 class Blaming(Probing, total=False):
@@ -75,16 +79,21 @@ def replay(
     model_url: str | None = None,
     save_to: str | Path | None = None,
     no_sandbox: bool = False,
+    world: str | Callable[[], Any] | None = None,
+    simulate: Sequence[str] = (),
+    simulator_model: str | None = None,
+    like: Sequence[Source] = (),
 ) -> Replay:
     """Run the recorded program again, offline, on the cassette's answers.
 
-    `stubs`, `model`, `model_url` and `save_to` are for the fork that a change at one of `breaks` makes of it.
+    The options that answer new calls, and `save_to`, are for the fork that a change at one of `breaks` makes of it.
 
     Raises:
         Divergence: The program asked for something that the cassette does not hold.
         UnsafeReplay: A tool that was not captured would run for real, or the sandbox got in the program's way.
     """
     options = Probing(program=program, allow=allow, ignore=ignore, stubs=stubs, model=model, model_url=model_url)
+    options |= Probing(world=world, simulate=simulate, simulator_model=simulator_model, like=like)
     return investigate(cassette, options, no_sandbox=no_sandbox).replay(breaks, save_to=save_to)
 
 
@@ -100,11 +109,12 @@ def whatif(
     from_step: int | str | None = None,
     samples: int | None = None,
     save_to: str | Path | None = None,
+    dry_run: bool | None = None,
     **probing: Unpack[Probing],
-) -> WhatIf:
+) -> WhatIf | Any:
     """Fork the run with `edits`, such as `{"5.result.state": "settled"}`, beside an unedited control.
 
-    `self_check` lists steps, or maps each to a hint.
+    `self_check` lists steps, or maps each to a hint. With `dry_run`, this, `blame` and `stress` return a `DryRun`.
     """
     changes = _edits(edits)
     for step, error in (raises or {}).items():
@@ -114,35 +124,40 @@ def whatif(
     changes += (editing.self_check_edit(f"{step}={hint or ''}") for step, hint in hints.items())
     changes += (editing.reread_edit(str(step)) for step in _listed(reread))
     start = None if from_step is None else str(from_step)
-    return investigate(cassette, probing, samples=samples, once=once).what_if(changes, start, save_to)
+    investigation = investigate(cassette, probing, samples=samples, once=once, dry_run=dry_run)
+    if investigation.options.dry_run:
+        return investigation.dry_run(investigation.what_if_work(changes, start))
+    return investigation.what_if(changes, start, save_to)
 
 
 @suspended()
 def blame(
     cassette: Source,
     *,
-    like: Sequence[Source] = (),
     candidates: Mapping[str, Any] | None = None,
     save_to: str | Path | None = None,
+    dry_run: bool | None = None,
     **blaming: Unpack[Blaming],
-) -> Blame:
+) -> Blame | Any:
     """Probe a failed run for the step at which it was lost, and the agent responsible."""
     if not isinstance(cassette, Cassette) and incidents.is_folder(str(cassette)):
         raise ReplaykitError(f"{cassette} is a folder. Name a cassette in it, or call replaykit.blame_folder.")
-    return Investigation(cassette, _options(blaming, Blaming)).blame(_each(like), _edits(candidates), save_to)
+    investigation = Investigation(cassette, _options(blaming, Blaming, dry_run=dry_run))
+    if investigation.options.dry_run:
+        return investigation.dry_run(investigation.blame_work())
+    return investigation.blame(_edits(candidates), save_to)
 
 
 @suspended()
 def blame_folder(
     folder: str | Path,
     *,
-    like: Sequence[Source] = (),
     candidates: Mapping[str, Any] | None = None,
     save_to: str | Path | None = None,
     **blaming: Unpack[Blaming],
 ) -> Incidents:
     """`blame` for each cassette in a folder. One that cannot be probed is listed as skipped."""
-    return incidents.blame_each(str(folder), _options(blaming, Blaming), _each(like), _edits(candidates), save_to)
+    return incidents.blame_each(str(folder), _options(blaming, Blaming), _edits(candidates), save_to)
 
 
 @suspended()
@@ -152,10 +167,14 @@ def stress(
     faults: Sequence[str] | None = None,
     samples: int | None = None,
     budget: int | None = None,
+    dry_run: bool | None = None,
     **probing: Unpack[Probing],
-) -> Stress:
+) -> Stress | Any:
     """Inject `faults`, by default every kind, into a run that passed. With none, measure its consistency."""
-    return investigate(cassette, probing, samples=samples, budget=budget).stress(faults)
+    investigation = investigate(cassette, probing, samples=samples, budget=budget, dry_run=dry_run)
+    if investigation.options.dry_run:
+        return investigation.dry_run(investigation.stress_work(faults))
+    return investigation.stress(faults)
 
 
 def diagnose(
@@ -216,7 +235,8 @@ def investigate(cassette: Source, probing: Probing, **own: Any) -> Investigation
 def _options(given: Mapping[str, Any], keywords: type, **own: Any) -> Options:
     if unknown := set(given) - set(keywords.__annotations__):
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    return configured(**{**given, **own, "stubs": codec.encode(dict(given.get("stubs") or {}))[0]})
+    stubs = codec.encode(dict(given.get("stubs") or {}))[0]
+    return configured(**{**given, **own, "stubs": stubs, "like": _each(given.get("like") or ())})
 
 
 def _listed(given: Any) -> list[Any]:

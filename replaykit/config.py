@@ -34,7 +34,15 @@ _TEXT = _Type("a string", lambda value: isinstance(value, str))
 _TEXTS = _Type("a list of strings", lambda value: isinstance(value, list) and all(map(_TEXT.fits, value)))
 _WHOLE = _Type("a whole number", lambda value: type(value) is int)  # To `isinstance`, `true` is one too.
 _NUMBER = _Type("a number", lambda value: type(value) in (int, float))
-_OF_KIND = {str: _TEXT, list: _TEXTS, int: _WHOLE, float: _NUMBER, dict: _table("a table of strings", _TEXT.fits)}
+_SWITCH = _Type("true or false", lambda value: isinstance(value, bool))
+_OF_KIND = {
+    bool: _SWITCH,
+    str: _TEXT,
+    list: _TEXTS,
+    int: _WHOLE,
+    float: _NUMBER,
+    dict: _table("a table of strings", _TEXT.fits),
+}
 _TYPES = {
     **{name.replace("_", "-"): _OF_KIND[flag.kind] for name, flag, _ in options.flags() if flag.is_setting},
     **dict.fromkeys(("tools", "redact", "not-secret", "rules", "workspace"), _TEXTS),
@@ -91,8 +99,8 @@ def _read(file: Path, _modified: int) -> dict[str, Any]:
         table["workspace"] = [table["workspace"]]
     for key, value in table.items():
         _check(f"[tool.replaykit] in {file}", key, value)
-    if "check" in table:
-        table["check"] = str(file.parent / table["check"])
+    for key in table.keys() & {"check", "world"}:
+        table[key] = str(file.parent / table[key])
     for key in table.keys() & {"rules", "workspace"}:
         table[key] = [str(file.parent / path) for path in table[key]]
     return {key.replace("-", "_"): value for key, value in table.items()}

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from replaykit.advice import option
+from replaykit.advice import option, wording
 from replaykit.engine.plan import Edit
 from replaykit.errors import ReplaykitError
 from replaykit.experiments.blame import Blame
 from replaykit.interop import files_in, loader
-from replaykit.investigation import Investigation, Source, jobs_for
+from replaykit.investigation import Investigation, jobs_for, opened
 from replaykit.options import JOBS, Options
 
 
@@ -39,7 +39,6 @@ def is_folder(path: str) -> bool:
 def blame_each(
     folder: str,
     options: Options,
-    like: Sequence[Source],
     candidates: Sequence[Edit],
     save_to: str | Path | None,
     on_answer: Callable[[str, Blame | ReplaykitError], None] = lambda path, answer: None,
@@ -48,6 +47,9 @@ def blame_each(
         raise ReplaykitError(
             f"{option('allow')} runs a tool for real, so it takes one incident at a time. Name a cassette."
         )
+    if options.dry_run:
+        raise ReplaykitError(f"{wording().given('dry_run')} takes one incident at a time. Name a cassette.")
+    options = replace(options, like=list(map(opened, options.like)))
     paths, jobs = _cassettes_in(folder, save_to), jobs_for(options)
     # A search learns from each probe before the next, so many narrow searches waste less than one wide one.
     at_once = max(1, min(len(paths), jobs // JOBS))
@@ -62,7 +64,7 @@ def blame_each(
     def blame(path: str) -> Blame | ReplaykitError:
         own_folder = Path(save_to, os.path.relpath(path, folder)).with_suffix("") if save_to else None
         try:
-            return Investigation(path, options).blame(like, candidates, own_folder, stop_if_over)
+            return Investigation(path, options).blame(candidates, own_folder, stop_if_over)
         except ReplaykitError as error:
             return error
 

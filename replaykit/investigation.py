@@ -9,12 +9,12 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from replaykit import config
+from replaykit import announcements, config
 from replaykit.advice import option, wording
 from replaykit.cassette.cassette import Cassette
 from replaykit.engine import scope as scopes
@@ -27,13 +27,17 @@ from replaykit.experiments import fork_points, probes, rehearsal, replay, whatif
 from replaykit.experiments.blame import Blame
 from replaykit.experiments.blame.evidence import Spend
 from replaykit.experiments.checks import PassCheck
-from replaykit.experiments.stress import KINDS, Injector, Stress, faults_of
+from replaykit.experiments.dry_run import DryRun, Workload, foresee
+from replaykit.experiments.stress import KINDS, Fault, Injector, Stress, faults_of, first_probes
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation, loader, open_run
-from replaykit.options import JOBS, STRESS_BUDGET, Options
+from replaykit.options import BLAME_BUDGET, JOBS, STRESS_BUDGET, Options
 from replaykit.recording import programs
 from replaykit.runner import dask_pool, local_pool, starting_files
+from replaykit.runner.pool import Pool
+from replaykit.runner.stand_ins import StandInFailed, StandInPool, StandIns
 from replaykit.sandbox import levels
+from replaykit.simulation.examples import recorded_calls
 from replaykit.text import say, some
 
 Source = str | Path | Cassette
@@ -64,7 +68,7 @@ class Investigation:
         self.cassette, self.options = _on_disk(cassette), options
         if isinstance(outer, Rerun):
             raise outer.halt(Stop("divergence", "The program itself replays or probes a run, which no rerun can do."))
-        command = list(options.program)
+        command, self._like = list(options.program), list(map(opened, options.like))
         self.plan = Plan(
             model=options.model,
             model_url=options.model_url,
@@ -74,6 +78,10 @@ class Investigation:
             ignore=list(options.ignore),
             once=options.once,
             trusted_args=command,
+            simulate=list(options.simulate),
+            # Named outright, so that a control which keeps the recorded model has the same simulator.
+            simulator_model=options.simulator_model or options.model,
+            like=[[vars(call) for _, call in recorded_calls(run)] for run in self._like if options.simulate],
         )
         Ignored(self.plan.ignore)
         self._unconfined = self._why_unconfined()
@@ -97,9 +105,16 @@ class Investigation:
         for warning in replay.check_breaks(self.cassette, plan):
             say(warning)
         self._announce("Replaying", 1, self.sandbox)
-        plan = replace(plan, world=self._world_to_replay_in(plan))
         saver, level = replay.Saver(self.cassette, save_to, say), self.sandbox.level
-        ran = local_pool.run_attached(self.cassette, self.program, plan, level, stdout, saver.save)
+        # A plain replay needs no service, unless the program itself connects to one.
+        needs_one = plan.breaks or any(entry.kind == "socket" for entry in self.cassette.missed)
+        with self._stand_ins(self.sandbox, 1) if needs_one else nullcontext() as stand_ins:
+            plan = replace(plan, world=self._world_to_replay_in(plan, stand_ins))
+            try:
+                plan = replace(plan, stand_in=stand_ins.start() if stand_ins else None)
+            except StandInFailed as why:
+                raise ReplaykitError(str(why)) from None
+            ran = local_pool.run_attached(self.cassette, self.program, plan, level, stdout, saver.save)
         return replay.judge(self.cassette, ran, level, saver.path)
 
     def what_if(
@@ -109,24 +124,27 @@ class Investigation:
         save_to: str | Path | None,
         progress: Callable[[WhatIf, int], None] = lambda answer, total: None,
     ) -> WhatIf:
-        if not edits and start is None:
-            if not (self.plan.model or self.plan.model_url):
-                raise ReplaykitError(
-                    f"There is nothing to ask. Give an edit ({wording().edit('5.result.state')}), an error to raise "
-                    f"({option('raises')}), another {option('model')}, or a step to fork at ({option('from_step')})."
-                )
-            start = "1"
-        fork_at, samples = fork_points.fork_point(self.cassette, self.plan, edits, start), self.options.samples
-        total = 2 * samples if whatif.has_control(self.plan, edits) else samples
-        with self.prober(total) as prober:
+        work = self.what_if_work(edits, start)
+        fork_at, total, samples = work.starts[0], len(work.starts), self.options.samples
+        with self.prober(total, work) as prober:
             folder = None if save_to is None else str(save_to)
             answer = whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
         answer.continuation = self.continuation
         return answer
 
+    def what_if_work(self, edits: Sequence[Edit], start: str | None) -> Workload:
+        if not edits and start is None:
+            if not (self.plan.model or self.plan.model_url or self.options.dry_run):
+                raise ReplaykitError(
+                    f"There is nothing to ask. Give an edit ({wording().edit('5.result.state')}), an error to raise "
+                    f"({option('raises')}), another {option('model')}, or a step to fork at ({option('from_step')})."
+                )
+            start = "1"
+        arms = 2 if whatif.has_control(self.plan, edits) else 1
+        return Workload([fork_points.fork_point(self.cassette, self.plan, edits, start)] * arms * self.options.samples)
+
     def blame(
         self,
-        like: Sequence[Source],
         candidates: Sequence[Edit],
         save_to: str | Path | None,
         progress: Callable[[Spend, int], None] = lambda spent, budget: None,
@@ -138,8 +156,8 @@ class Investigation:
             self.cassette,
             self.plan,
             self.options,
-            self.prober,
-            passing=list(map(opened, like)),
+            lambda most_probes: self.prober(most_probes, self.blame_work()),
+            passing=self._like,
             candidates=candidates,
             journal_path=self._journal_path(save_to),
             save_to=save_to,
@@ -148,37 +166,67 @@ class Investigation:
         answer.continuation = self.continuation
         return answer
 
+    def blame_work(self) -> Workload:
+        """Its whole budget, spread evenly over the model's steps."""
+        options, steps = self.options, [step.n for step in self.cassette.steps if step.kind == "model"] or [2]
+        budget = options.budget or BLAME_BUDGET
+        starts = [steps[len(steps) * probe // budget] for probe in range(budget)]
+        return Workload(starts, True, options.max_calls, options.max_tokens)
+
     def stress(
         self, kinds: Sequence[str] | None, progress: Callable[[Stress, int], None] = lambda so_far, budget: None
     ) -> Stress:
-        if unknown := set(kinds or ()) - set(KINDS):
-            raise ReplaykitError(f"{min(unknown)!r} is not a fault. Use none, or any of: {', '.join(KINDS)}.")
-        faults = [fault for fault in faults_of(self.cassette, self.plan) if kinds is None or fault.kind in kinds]
-        if self.continuation:  # Whether a model's error is retried is up to the agent's code, which does not run.
-            faults = [fault for fault in faults if not (fault.step.kind == "model" and fault.edits[0].part == "raise")]
         budget = self.options.budget or STRESS_BUDGET
-        with self.prober(budget) as prober:
-            answer = Injector(prober, budget, lambda so_far: progress(so_far, budget)).run(faults, self.options.samples)
-        answer.continuation, answer.sandbox = self.continuation, prober.sandbox
+        with self.prober(budget, self.stress_work(kinds)) as prober:
+            injector = Injector(prober, budget, lambda so_far: progress(so_far, budget))
+            answer = injector.run(self._faults(kinds), self.options.samples)
+        answer.continuation = self.continuation
+        return answer
+
+    def stress_work(self, kinds: Sequence[str] | None) -> Workload:
+        starts = first_probes(self.cassette, self._faults(kinds), self.options.samples)
+        return Workload(starts[: self.options.budget or STRESS_BUDGET])
+
+    def dry_run(self, work: Workload) -> DryRun:
+        with self._rehearsed(len(work.starts)) as (prober, rehearsed):
+            answer = foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
+        stop = rehearsed and rehearsed.run and rehearsed.run.finish and rehearsed.run.finish.stop
+        stopped = f"The rehearsal stopped early. {wording().explain(stop, self.cassette.path)}" if stop else None
+        answer.problems = list(filter(None, [prober.obstacle, prober.doubt, prober.mismatch, stopped]))
         return answer
 
     @contextmanager
-    def prober(self, most_probes: int) -> Iterator[probes.Prober]:
+    def prober(self, most_probes: int, work: Workload | None = None) -> Iterator[probes.Prober]:
+        """With `work`, it first says what would be held, and what that work may cost."""
+        with self._rehearsed(most_probes) as (prober, rehearsed):
+            if work and not prober.obstacle:
+                foreseen = foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
+                prober.would_hold = foreseen.named("held")
+                say("\n".join(foreseen.short_form()))
+            yield prober
+
+    @contextmanager
+    def _rehearsed(self, most_probes: int) -> Iterator[tuple[probes.Prober, rehearsal.Rehearsal | None]]:
         judge, address, jobs = PassCheck.of(self.options), self.options.cluster, jobs_for(self.options)
         plan = replace(self.plan, max_steps=self.options.max_steps or max(50, 4 * len(self.cassette.steps)))
         work = self.cassette, self.program, jobs, self._timeout(jobs)
-        pool = dask_pool.ClusterPool(address, *work, not self._unconfined) if address else None
-        with pool or local_pool.LocalPool(*work, self.sandbox.level) as running:
-            sandbox = pool.choice if pool and not self._unconfined else self.sandbox
+        cluster = dask_pool.ClusterPool(address, *work, not self._unconfined) if address else None
+        with ExitStack() as stack:
+            stand_ins_end = stack.enter_context(ExitStack())  # After the pool, whose probes may still be using them.
+            opening: AbstractContextManager[Pool] = cluster or local_pool.LocalPool(*work, self.sandbox.level)
+            pool = stack.enter_context(opening)
+            sandbox = cluster.choice if cluster and not self._unconfined else self.sandbox
             probes.refuse_if_unsafe(self.cassette, plan, is_sandboxed=sandbox.level != "none")
+            if stand_ins := stand_ins_end.enter_context(self._stand_ins(sandbox, jobs)):
+                pool = StandInPool(pool, stand_ins)
             self._announce("Probing", most_probes, sandbox)
-            prober = probes.Prober(self.cassette, plan, running, judge)
+            prober, rehearsed = probes.Prober(self.cassette, plan, pool, judge), None
             if self._has_world(sandbox):
-                rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), running)
-                self._announce_world(rehearsed.world)
-                prober.base = replace(plan, world=rehearsed.world)
+                rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), pool, bool(stand_ins))
+                announcements.rehearsed(rehearsed)
+                prober.base, prober.mismatch = replace(plan, world=rehearsed.world), rehearsed.mismatch
                 prober.obstacle, prober.doubt = rehearsed.misgivings(judge, self.has_program_changed(rehearsed.run))
-            yield prober
+            yield prober, rehearsed
 
     def has_program_changed(self, replayed: Cassette | None = None) -> bool:
         recorded, program = self.cassette.header.program, self.program.for_header()
@@ -195,23 +243,45 @@ class Investigation:
         """A trace holds too little to rehearse on."""
         return sandbox.level != "none" and not self.cassette.header.source
 
-    def _world_to_replay_in(self, plan: Plan) -> World | None:
+    def _stand_ins(self, sandbox: levels.Choice, jobs: int) -> AbstractContextManager[StandIns | None]:
+        if not (maker := self.options.world):
+            return nullcontext()
+        if not self._has_world(sandbox):
+            why = f"the sandbox, and there is none here, because {sandbox.reason}"
+            raise ReplaykitError(
+                f"{wording().given('world')} needs {why if sandbox.reason else 'a recording to check it against'}. "
+                f"Use {option('simulate')} or {option('stubs')} instead."
+            )
+        return StandIns(maker, self.program.python, self.cassette, self.plan.allow, self._timeout(jobs))
+
+    def _world_to_replay_in(self, plan: Plan, stand_ins: StandIns | None) -> World | None:
         """Tools are entered only if the replay is more faithful for it, or may become a fork."""
         if not self._has_world(self.sandbox):
             return None
         names, steps = rehearsal.candidates(self.cassette, plan), self.cassette.steps
         are_marked = all(step.start.declared for step in steps if step.name in names)
-        if are_marked and not (names and self.has_program_changed()):
+        if are_marked and not (stand_ins or (names and self.has_program_changed())):
             return World()
-        with local_pool.LocalPool(self.cassette, self.program, 1, self._timeout(1), self.sandbox.level) as pool:
-            served = None if plan.breaks else rehearsal.attempt(self.cassette, plan, pool, []).likeness
+        with local_pool.LocalPool(self.cassette, self.program, 1, self._timeout(1), self.sandbox.level) as local:
+            pool = StandInPool(local, stand_ins) if stand_ins else local
+            served = None if plan.breaks or stand_ins else rehearsal.attempt(self.cassette, plan, pool, []).likeness
             if served and all(served):
                 return World()
-            rehearsed = rehearsal.rehearse(self.cassette, plan, pool)
-        is_better = served is None or rehearsed.likeness > served
-        world = rehearsed.world if is_better else replace(rehearsed.world, contained=[])
-        self._announce_world(world)
-        return world
+            rehearsed = rehearsal.rehearse(self.cassette, plan, pool, bool(stand_ins))
+        if stand_ins:
+            stand_ins.end_all()
+        if served and rehearsed.likeness <= served:
+            rehearsed = replace(rehearsed, world=replace(rehearsed.world, contained=[]))
+        announcements.rehearsed(rehearsed)
+        return rehearsed.world
+
+    def _faults(self, kinds: Sequence[str] | None) -> list[Fault]:
+        if unknown := set(kinds or ()) - set(KINDS):
+            raise ReplaykitError(f"{min(unknown)!r} is not a fault. Use none, or any of: {', '.join(KINDS)}.")
+        faults = [fault for fault in faults_of(self.cassette, self.plan) if kinds is None or fault.kind in kinds]
+        if self.continuation:  # Whether a model's error is retried is up to the agent's code, which does not run.
+            faults = [fault for fault in faults if not (fault.step.kind == "model" and fault.edits[0].part == "raise")]
+        return faults
 
     def _timeout(self, jobs: int) -> float:
         """Probes may queue for one model, so the time allowed grows with their number."""
@@ -221,39 +291,27 @@ class Investigation:
     def _journal_path(self, save_to: str | Path | None) -> Path | None:
         """Named for all that a probe's outcome depends on, so that no other search takes its probes."""
         options, cassette = self.options, self.cassette
-        if callable(options.check):
+        if callable(options.check) or callable(options.world):
             return None
         judging = options.expect, options.check, options.grounded, options.claims, options.max_steps, options.no_sandbox
         urls = sorted(item for item in os.environ.items() if item[0] in cassette.environment and "://" in item[1])
-        facts = [os.path.abspath(cassette.path), cassette.header.id, self.plan, self.program, judging, urls]
+        facts = [
+            os.path.abspath(cassette.path),
+            cassette.header.id,
+            self.plan,
+            self.program,
+            judging,
+            options.world,
+            urls,
+        ]
         sources = itertools.islice(config.sources_in(config.project_root()), _SOURCES_WATCHED)
         claims = [Path(options.claims)] if isinstance(options.claims, str | os.PathLike) else []
         facts += ((file, file.stat().st_mtime_ns) for file in (*sources, *claims) if file.exists())
         digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]
         return Path(save_to or config.cache_folder(), f"probes-{digest}.log")
 
-    def _announce_world(self, world: World) -> None:
-        if world.contained:
-            say(f"Rehearsed, and run in the sandbox: {', '.join(world.contained)}.")
-        for name, why in world.served.items():
-            say(f"Served from the cassette: {name}, because {why}.")
-
     def _announce(self, doing: str, runs: int, sandbox: levels.Choice) -> None:
-        program = self.program
-        if self.continuation:
-            shown = f"its transcript, continued against {self.plan.model_url}"
-        elif program.args is None and program.kind != "entrypoint":
-            recorded = self.cassette.steps[0].result
-            shown = f"{program} {shlex.join(map(str, recorded.get('args', ())))}".strip()
-        else:
-            shown = str(program)
-        say(f"{doing} {self.cassette.path} with: {shown}")
-        unconfined = f", because {sandbox.reason}. Writes reach the real files" if sandbox.reason else ""
-        say(f"Sandbox: {sandbox.level}{unconfined}.")
-        if (folders := self.cassette.header.workspaces) and sandbox.level != "none":
-            say(f"Files start as they were in {some(folders)}, but for the program's own code.")
-        for name in self.plan.allow:
-            say(f"Allowed: {name} may run for real in {f'each of up to {runs} runs' if runs > 1 else '1 run'}.")
+        announcements.start(doing, self.cassette, None if self.continuation else self.program, self.plan, runs, sandbox)
 
 
 def _on_disk(given: Source) -> Cassette:

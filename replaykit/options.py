@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 from replaykit.advice import option, wording
 from replaykit.errors import ReplaykitError
 
-Group = Literal["checks", "answers", "allow", "pool", "blame", "own"]
+Group = Literal["checks", "answers", "allow", "like", "dry run", "pool", "blame", "own"]
 """Commands take their flags a group at a time. Each command words the help of its `own` for itself."""
 
 JOBS = 4
@@ -67,6 +67,19 @@ class Options:
     model_url: str | None = _option(
         "answers", str, "URL", "Send live calls here, with REPLAYKIT_MODEL_KEY as their only key."
     )
+    world: str | Callable[[], Any] | None = _option(
+        "answers", str, "FILE.py:FUNCTION", "Your stand-in for outside services, entered for each probe."
+    )
+    simulate: Sequence[str] = _option(
+        "answers", list, "TOOL", "Have a model answer new calls to this tool, to '*', or to the user."
+    )
+    simulator_model: str | None = _option("answers", str, "NAME", "That model.  [default: the run's own]")
+    like: Sequence[Any] = _option(
+        "like", list, "FILE", "A passing run. Its calls guide --simulate, and blame's repairs.", is_setting=False
+    )
+    dry_run: bool = _option(
+        "dry run", bool, help="Say how each tool would be answered and what it may cost. Call no model.", default=False
+    )
     no_sandbox: bool = _option(
         "answers", bool, help="Run unconfined: writes reach the real files.", default=False, is_setting=False
     )
@@ -109,7 +122,7 @@ class Options:
                 continue
             if name == "program":
                 value = shlex.split(value) if isinstance(value, str) else [str(word) for word in value]
-            elif name in ("allow", "ignore"):
+            elif name in ("allow", "ignore", "simulate"):
                 value = [*values.get(name, ()), *([value] if isinstance(value, str) else value)]
             elif name == "stubs":
                 value = {**values.get(name, {}), **value}
@@ -120,6 +133,11 @@ class Options:
         for name in ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ReplaykitError(f"{wording().given(name)} must be more than 0.")
+        if self.world and self.no_sandbox:
+            raise ReplaykitError(
+                f"{wording().given('world')} cannot be used with {option('no_sandbox')}: only the sandbox keeps a tool "
+                f"from the real services. Use {option('simulate')} or {option('stubs')} instead."
+            )
         if self.model_url:
             check_model_url(self.model_url)
         if self.allow and self.cluster:

@@ -34,5 +34,10 @@ def some(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
+def dollars(cost: float | None) -> str:
+    """Nothing for a cost that is unknown, or none."""
+    return "" if not cost else f"${cost:,.2f}" if cost >= 0.005 else "under $0.01"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("s" if count != 1 else "")

@@ -17,6 +17,7 @@ from support_agent import SUPPORT
 
 import replaykit
 from replaykit.sandbox import levels
+from scenarios.support.shop import Shop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -171,3 +172,11 @@ def closed_port():
 def sandboxed(project):
     if reason := levels.strongest(str(project.folder)).reason:
         pytest.skip(f"This machine has no sandbox: {reason}")
+
+
+@pytest.fixture
+def real_shop(project):
+    """The service that a recording writes to, and that no fork may."""
+    with Shop() as shop:
+        project.env["SHOP_URL"] = shop.url
+        yield shop

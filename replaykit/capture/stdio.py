@@ -7,8 +7,10 @@ import os
 import sys
 from typing import Any
 
-from replaykit.capture import patching
+from replaykit.capture import patching, people
 from replaykit.engine import scope as scopes
+from replaykit.engine.standard_input import USER
+from replaykit.providers.json_access import as_text
 
 
 def listen_to_stdout() -> None:
@@ -29,10 +31,13 @@ def listen_to_stdin() -> None:
 
     @patching.wrap(builtins, "input")
     def read_line(original: Any, *prompt: object) -> Any:
-        before = _TeeStream.reads
-        line = original(*prompt)
-        if before == _TeeStream.reads and os.isatty(0):  # At a terminal, `input` goes around sys.stdin.
-            _record(f"{line}\n")
+        before, line = _TeeStream.reads, None
+        try:
+            line = original(*prompt)
+        finally:
+            has_read = line is not None or isinstance(sys.exception(), EOFError)
+            if has_read and before == _TeeStream.reads and os.isatty(0):  # There, `input` goes around sys.stdin.
+                _record_turn("" if line is None else f"{line}\n", "".join(map(str, prompt)))
         return line
 
 
@@ -57,7 +62,7 @@ class _TeeStream:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._stream, name)
         if name in ("read", "read1", "readline", "readlines"):
-            return lambda *args: _record(found(*args))
+            return lambda *args: _record(found(*args)) if args else _record_turn(found())
         return _TeeStream(found) if name == "buffer" else found
 
     def isatty(self) -> bool:
@@ -68,13 +73,31 @@ class _TeeStream:
         return self
 
     def __next__(self) -> Any:
-        return _record(next(self._stream))
+        if line := _record_turn(next(self._stream, "")):
+            return line
+        raise StopIteration
 
     def __enter__(self) -> "_TeeStream":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stream.close()
+
+
+def _record_turn(data: Any, unseen_prompt: str = "") -> Any:
+    """For a read of a whole line, or of all there is. Returns what the program gets."""
+    scope = scopes.current()
+    if not (isinstance(data, str) and scope) or scope.live or scope.run.finished:
+        return _record(data)
+    run = scope.run
+    if not run.stdin.is_turn(data, prompt := run.stdin.prompt(run.output) + unseen_prompt):
+        return _record(data)
+    _TeeStream.reads += 1
+    said = data.removesuffix("\n") if data else None
+    answer = people.turn(scope, USER, {"prompt": prompt} if prompt else {}, said)
+    data = data if answer is said else "" if answer is None else f"{as_text(answer)}\n"
+    run.record_stdin(data, is_turn=True)
+    return data
 
 
 def _record(data: Any) -> Any:

@@ -44,6 +44,10 @@ class Tool:
     is_plain: bool = False
     """Whether it is an unmarked function, which may take the program's own arguments beside the model's."""
 
+    @property
+    def has_stub(self) -> bool:
+        return self.stub is not _NO_STUB
+
 
 @overload
 def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
@@ -237,7 +241,7 @@ class _Step:
                 return outcome_of(error=error)
 
         asked = Call("tool", spec.name, dumps(request.value), spec.effect, declared=spec.declared)
-        pending = scope.run.begin(asked, scope, None if spec.stub is _NO_STUB else stub)
+        pending = scope.run.begin(asked, scope, stub if spec.has_stub else None)
         return cls(pending, arguments, request.types) if pending else None
 
     def arguments(self) -> Arguments:

@@ -9,14 +9,14 @@ from replaykit.cassette import message_cache, schema
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.delta.pack import Texts
 from replaykit.cassette.format import to_bytes
-from replaykit.cassette.interaction import Call, Outcome
+from replaykit.cassette.interaction import Call, Outcome, Source
 from replaykit.display import Displayed
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json, Message, Reply, ToolCall, Usage, common
 
 _PUBLIC = (
     *("n", "kind", "name", "agent", "role", "status", "request", "result", "text", "thinking"),
-    *("error", "seconds", "at", "parent", "source_id", "incomplete"),
+    *("error", "seconds", "at", "parent", "source_id", "incomplete", "source"),
 )
 
 
@@ -71,13 +71,18 @@ class Step(Displayed):
     def usage(self) -> Usage | None:
         return self.reply.usage
 
-    @cached_property
+    @property
     def tokens(self) -> int:
+        return self.billed.input + self.billed.output
+
+    @cached_property
+    def billed(self) -> Usage:
         """What a model call cost, estimated where the server does not say. One that was refused cost nothing."""
         if (usage := self.usage) and usage.input and usage.output:
-            return usage.input + usage.output
-        is_answered = self.start.api in APIS and self.outcome and 200 <= (self.outcome.status or 0) < 300
-        return common.estimate_tokens(APIS[self.start.api or ""], self.request, self.reply) if is_answered else 0
+            return usage
+        if self.start.api in APIS and self.outcome and 200 <= (self.outcome.status or 0) < 300:
+            return common.usage_or_estimate(APIS[self.start.api], self.request, self.reply)
+        return Usage(0, 0)
 
     @property
     def error(self) -> str | None:
@@ -98,6 +103,11 @@ class Step(Displayed):
     def incomplete(self) -> str | None:
         """What is missing from the step, if anything."""
         return self.start.lost or (self.end and self.end.lost) or None
+
+    @property
+    def source(self) -> Source | None:
+        """Where its answer came from. In a recording that is always "live"."""
+        return self.end.source if self.end else None
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PUBLIC} | {

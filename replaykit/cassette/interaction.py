@@ -14,7 +14,8 @@ from replaykit.providers.json_access import first, obj
 Kind = Literal["input", "model", "tool", "http"]
 Effect = Literal["read", "write", "local", "agent"]
 """`agent` is a framework's wrapper around another agent; users declare only the other three."""
-Source = Literal["live", "recorded", "stub", "today", "sandbox"]
+Source = Literal["live", "recorded", "stub", "today", "sandbox", "stand-in", "simulated"]
+"""Where a step's answer came from."""
 Headers = list[tuple[str, str]]
 
 RERUN_EFFECTS: tuple[Effect, ...] = ("local", "agent")

@@ -191,7 +191,7 @@ class Missed(Uncaptured):
 class Stop(Record):
     """Why a replay or fork could not go on."""
 
-    kind: Literal["divergence", "unsafe", "held", "limit", "model", "edit", "sandbox"]
+    kind: Literal["divergence", "unsafe", "held", "limit", "model", "edit", "sandbox", "simulator"]
     message: str
     step: int | None = None
     recorded: Any = None

@@ -49,10 +49,14 @@ def _parameter(name: str, flag: options.Flag, default: Any) -> Any:
 
 
 CHECKS, ANSWERS, ALLOW, POOL = _group("checks"), _group("answers"), _group("allow"), _group("pool")
-SEARCH = _group("blame") | {
-    "like": Annotated[list[str] | None, many("--like", "FILE", "A passing run, whose steps may repair.")],
-    "tries": Annotated[list[str] | None, many("--try", "EDIT", "An edit that may repair the run.")],
-}
+LIKE, DRY_RUN = _group("like"), _group("dry run")
+SEARCH = (
+    _group("blame")
+    | LIKE
+    | {
+        "tries": Annotated[list[str] | None, many("--try", "EDIT", "An edit that may repair the run.")],
+    }
+)
 
 
 def sharing(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -113,11 +117,6 @@ def edits(settings: list[str] | None) -> "list[Edit]":
     return [edits.set_edit(target, *value(text)) for target, text in map(edits.split, settings or ())]
 
 
-def hints(context: Context) -> "tuple[list[str], list[Edit]]":
-    """What blame is given to go on: passing runs, and edits to try."""
-    return list(context.params["like"] or ()), edits(context.params["tries"])
-
-
 def typed(context: Context, names: Collection[str]) -> list[str]:
     """Those of these options that were given, as arguments."""
     words = []
@@ -131,8 +130,13 @@ def typed(context: Context, names: Collection[str]) -> list[str]:
 
 def shared(context: Context) -> list[str]:
     """The arguments that a suggested `whatif` needs, to run and judge the program as this command did."""
-    words = typed(context, CHECKS | ANSWERS)
+    words = typed(context, CHECKS | ANSWERS | (LIKE if context.params["simulate"] else {}))
     return [*words, "--", *command] if (command := context.params["command"]) else words
+
+
+def searching(context: Context) -> list[str]:
+    """Those that a suggested `blame` needs besides."""
+    return typed(context, SEARCH.keys() - (LIKE if context.params["simulate"] else ()))
 
 
 def without_secrets(words: Sequence[str]) -> list[str]:

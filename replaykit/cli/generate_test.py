@@ -43,7 +43,18 @@ def test_{name}_is_fixed(monkeypatch):
         HERE / {cassette},
 {keywords}    )
 '''
-_PASSED_ON = ("samples", "expect", "check", "grounded", "claims", "model", "model_url", "no_sandbox")
+_PASSED_ON = (
+    "samples",
+    "expect",
+    "check",
+    "grounded",
+    "claims",
+    "model",
+    "model_url",
+    "no_sandbox",
+    "world",
+    "simulator_model",
+)
 _LOOPBACK = (None, "127.0.0.1", "localhost", "::1")
 _HOW = (
     "The program runs again on the incident's answers. No real write is repeated, and a fix inside a tool is not seen. "
@@ -72,7 +83,8 @@ def write(investigation: Investigation, wanted: str | None, given: Mapping[str, 
     if path.suffix != ".py" or os.path.lexists(path):
         why = "exists" if path.suffix == ".py" else "is not a Python file's name"
         raise ReplaykitError(f"{path} {why}. Name a new test with -o, as in: -o tests/test_refund.py")
-    has_passed = bool(cassette.finish) and PassCheck.of(investigation.options).passes(cassette)
+    is_judged = cassette.finish and not (investigation.options.world and investigation.options.check)
+    has_passed = bool(is_judged) and PassCheck.of(investigation.options).passes(cassette)
     # A check may read files, which may have been put right since. Then the replay, from the old ones, still fails.
     if has_passed and not investigation.options.check:
         raise _never_failed(cassette)
@@ -128,7 +140,7 @@ def _source(
 ) -> str:
     values = {"at_least": 0.9} | {key: given[key] for key in _PASSED_ON}
     values["model_url"] = given["model_url"] and without_secrets([given["model_url"]])[0]
-    values["ignore"] = list(given["ignore"] or ())
+    values |= {key: list(given[key] or ()) for key in ("ignore", "simulate", "like")}
     stubbed = {text.partition("=")[0] for text in given["stubs"] or ()}
     values["stubs"] = {tool: value for tool, value in investigation.plan.stubs.items() if tool in stubbed}
     keywords = {key: _literal(value) for key, value in values.items() if value}

@@ -90,7 +90,7 @@ class Break:
         return is_here and self._fits(n, agent, call, outcome)
 
     def _fits(self, n: int, agent: str, call: Call, outcome: Outcome) -> bool:
-        if self.selector is None and call.kind == "input":
+        if self.selector is None and n == 1:
             return False
         failed = "failed" in self._wanted and bool(outcome.error or Facts.of(n, agent, call, outcome).error)
         if not self._wanted.items() <= {"failed": failed, "kind": call.kind, "agent": agent}.items():

@@ -127,7 +127,7 @@ class Pause:
             self._result = held  # The user may still hold a part of it, and go on changing that.
 
     def _apply(self, edit: Edit) -> None:
-        if self.kind == "input":
+        if self.n == 1:
             raise ReplaykitError(
                 "The program has its input already. To change it: "
                 f"replaykit whatif {self._run.cassette.path} --set '1.result.PATH=VALUE'"

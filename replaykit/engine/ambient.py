@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette
@@ -15,12 +16,14 @@ _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")
 class RecordedReads:
     """Serves the recorded clock, random values and variables, in the order that each reader got them."""
 
-    def __init__(self, cassette: Cassette, forks: bool) -> None:
+    def __init__(self, cassette: Cassette, forks: bool, given: Mapping[str, str]) -> None:
+        """`given` are a stand-in's variables, which take the place of all others."""
+        self._given = given
         self.assigned: set[str] = set()
         self._forks = forks
         self._is_traced = cassette.header.source is not None
         self._environment = cassette.environment
-        self.names = {*self._environment, *(_KEYS if self._is_traced else ())}
+        self.names = {*given, *self._environment, *(_KEYS if self._is_traced else ())}
         self._reads = {key: deque(values) for key, values in cassette.reads.items()}
         self._offset = cassette.header.created - time.monotonic()
 
@@ -38,6 +41,8 @@ class RecordedReads:
         self._offset = max(self._offset, now - time.monotonic())
 
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
+        if name in self._given:
+            return self._given[name]
         if self._is_traced and name in _KEYS and reader != "dotenv":
             local = local or PLACEHOLDER
         if name in self.assigned or name not in self._environment:

@@ -10,9 +10,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol
+from urllib.parse import urlsplit
 
 Reach = Literal["nothing", "permitted", "everything"]
 Work = Literal["request", "live tool", "sandboxed tool"]
+
+_USUAL_PORTS = {
+    "http": 80,
+    "https": 443,
+    "ws": 80,
+    "wss": 443,
+    "smtp": 25,
+    "amqp": 5672,
+    "redis": 6379,
+    "rediss": 6379,
+    "postgres": 5432,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "mariadb": 3306,
+    "mssql": 1433,
+    "mongodb": 27017,
+}
 
 
 class Refusal(NamedTuple):
@@ -42,6 +60,9 @@ class Sandbox(Protocol):
 
     def open_connections(self) -> list[str]:
         """The addresses of connections that are still usable, by a subprocess or by a live tool that is running."""
+
+    def stand_in_connections(self) -> tuple[list[str], list[str]]:
+        """The addresses of those to the stand-in that were made since the last call, and of those that are open."""
 
 
 class Boundary:
@@ -96,6 +117,16 @@ class Boundary:
                 self.sandbox.reach(reach)
             if work == "live tool" and not under_way[work]:
                 self.sandbox.withhold_connections()
+
+
+def address_of(url: str) -> str | None:
+    """A URL's `HOST:PORT`."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port or _USUAL_PORTS.get(parts.scheme.partition("+")[0])
+    except ValueError:
+        return None
+    return f"{parts.hostname}:{port}" if parts.hostname and port else None
 
 
 def is_allowed_address(

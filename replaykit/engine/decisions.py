@@ -14,7 +14,10 @@ Stub = Callable[[], Outcome]
 
 @dataclass(frozen=True)
 class Decision:
-    """Serve `outcome`, or if there is none, make `call`. To hold a call, a policy returns a `Stop` instead."""
+    """Serve `outcome`, or if there is none, make `call`. To hold a call, a policy returns a `Stop` instead.
+
+    One whose source is "simulated" gets its outcome from the simulator, before an adapter sees it.
+    """
 
     call: Call
     """In a fork, this may not be the call that the program asked for."""
@@ -22,6 +25,8 @@ class Decision:
     outcome: Outcome | None = None
     recorded_step: "Step | None" = None
     """The recorded step with the same request."""
+    reworded_step: "Step | None" = None
+    """A recorded step whose request differs only in free text, and whose result is the simulated one."""
     kept: bool = False
     """Whether the recorded step is before the fork point."""
     edits: tuple[int, ...] = ()
@@ -37,5 +42,11 @@ class Decision:
     def serving(self, outcome: Outcome, source: Source = "recorded") -> "Decision":
         return replace(self, outcome=outcome, source=source)
 
-    def in_sandbox(self) -> "Decision":
+    def in_private(self) -> "Decision":
+        """A tool is entered in the sandbox. An HTTP request has nowhere private to go but the stand-in."""
+        if self.call.kind == "http":
+            return replace(self, source="stand-in", buffered=True)
         return replace(self, source="sandbox")
+
+    def to_simulate(self) -> "Decision":
+        return replace(self, source="simulated", outcome=None, recorded_step=None, buffered=False)

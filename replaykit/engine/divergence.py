@@ -20,7 +20,7 @@ class Stop:
     """Why a replay or fork cannot go on."""
 
     kind: str
-    """One of `schema.Stop`'s. Or "rehearsed", which ends only the body of the tool that is being rehearsed."""
+    """One of `schema.Stop`'s. Or "unwind", which ends only the body of a tool whose result will come from elsewhere."""
     message: str
     step: int | None = None
     recorded: Json = None

@@ -14,6 +14,7 @@ from replaykit.engine.decisions import Decision
 from replaykit.engine.divergence import Stop
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.selectors import Cues, Positions, Selector
+from replaykit.engine.standard_input import USER
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
 
@@ -94,7 +95,8 @@ def replaces_outcome(edit: Edit) -> bool:
 
 def edit_call(edit: Edit, call: Call) -> Call:
     if call.kind == "input":
-        raise BadEdit("the run's input is step 1's result, as in 1.result.args[0]=VALUE")
+        example = "1.result.args[0]" if call.name == "input" else f"{edit.step}.result"
+        raise BadEdit(f"an input is its step's result, as in {example}=VALUE")
     if call.inferred:
         raise BadEdit(f"{_HAS_RUN}. Edit the model's reply that called it, or capture it with record --tool")
     if edit.part == "reread":
@@ -131,7 +133,7 @@ def edit_outcome(edit: Edit, call: Call, outcome: Outcome | None) -> Outcome:
         raise BadEdit(f"{_HAS_RUN}. Set what the model is told instead: {edit.step}.result=VALUE")
     if edit.part == "raise":
         edited = _error(str(edit.value), call)
-    elif edit.part == "text":
+    elif edit.part == "text" and call.name != USER:
         if not call.api:
             raise BadEdit(f"only a model's reply has a text; for a {call.kind} step use {edit.step}.result")
         text = edit.value if isinstance(edit.value, str) else edit.spelling or dumps(edit.value)
@@ -141,7 +143,7 @@ def edit_outcome(edit: Edit, call: Call, outcome: Outcome | None) -> Outcome:
     else:
         result = _set(outcome.result(call), edit)
         edited = answer(call, result, outcome)
-        if call.kind == "input" and not isinstance(result, dict):
+        if call.name == call.kind == "input" and not isinstance(result, dict):
             raise BadEdit("the run's input must stay a JSON object")
     return replace(edited, edited=True)
 
@@ -157,7 +159,7 @@ def answer(call: Call, result: Json, like: Outcome | None = None) -> Outcome:
             return Outcome(status=200, headers=[("content-type", "text/event-stream")], chunks=events)
         return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(api.unstreamed(call.url, result)), False)])
     if call.kind != "http":
-        return Outcome(result, like and _types_that_fit(like.types, like.value, result))
+        return Outcome(result, like and types_that_fit(like.types, like.value, result))
     if not (isinstance(result, dict) and result and set(result) <= {"status", "headers", "body"}) or (
         type(result.get("status", 200)) is not int or not isinstance(result.get("headers", {}), dict)
     ):
@@ -185,7 +187,8 @@ def _set(value: Json, edit: Edit) -> Json:
         raise BadEdit(f"in the step's {edit.part}, {error}") from None
 
 
-def _types_that_fit(types: Json, old: Json, new: Json) -> Json:
+def types_that_fit(types: Json, old: Json, new: Json) -> Json:
+    """The `types` of the value `old`, for as much of `new` as has its form."""
     if not types or old == new:
         return types
     numeric = types["is"] in ("text", "duration", "enum") and type(new) in (int, float)
@@ -195,13 +198,15 @@ def _types_that_fit(types: Json, old: Json, new: Json) -> Json:
     for name, member in types.get("in", {}).items():
         key = int(name) if isinstance(new, list) else name
         if key in (range(len(new)) if isinstance(new, list) else new):
-            inner[name] = _types_that_fit(member, old[key], new[key])
+            inner[name] = types_that_fit(member, old[key], new[key])
+    if isinstance(new, list) and (last := types.get("in", {}).get(str(len(old) - 1))):
+        inner |= {str(index): types_that_fit(last, old[-1], new[index]) for index in range(len(old), len(new))}
     return types | {"in": {name: member for name, member in inner.items() if member}}
 
 
 def _error(text: str, call: Call) -> Outcome:
     if call.kind == "input":
-        raise BadEdit("the run's input cannot raise")
+        raise BadEdit("an input cannot raise")
     if call.kind != "tool" and re.fullmatch(r"[45]\d\d", text):
         body = {"type": "error", "error": {"code": int(text), "message": f"HTTP {text}", "type": "edit"}}
         return Outcome(status=int(text), headers=_JSON, chunks=[dumps(body).encode()])

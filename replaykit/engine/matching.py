@@ -54,9 +54,12 @@ class Ignored:
             headers = {name.lower(): value for name, value in request.pop("headers").items()}
             if boundary := re.search(r'boundary="?([^";]+)', headers.get("content-type", "")):
                 request["body"] = call.body.replace(boundary[1], "boundary")
+        return self.without_noise(request)
+
+    def without_noise(self, value: Json) -> Json:
         for path in self._paths:
-            request = jsonpath.without(request, path)
-        return self._blank(request) if self._patterns else request
+            value = jsonpath.without(value, path)
+        return self._blank(value) if self._patterns else value
 
     def _blank(self, value: Json) -> Json:
         if isinstance(value, dict):
@@ -113,7 +116,8 @@ class Matcher:
 
     def is_optional(self, step: Step) -> bool:
         """Whether a program may pass this step by, and still be the recorded one."""
-        return step.n in self._cassette.metadata.get(DOWNLOAD, ())
+        is_turn = step.kind == "input" and step.n > 1  # If it is skipped, the next request will show that.
+        return is_turn or step.n in self._cassette.metadata.get(DOWNLOAD, ())
 
     def redacted(self, call: Call) -> Call:
         return replace(call, url=self._redactor.text(call.url), body=self._stored(call))

@@ -6,6 +6,9 @@ from typing import Literal
 from replaykit.cassette.interaction import Effect
 from replaykit.providers import Json
 
+EVERY_HELD_CALL = "*"
+"""As a name to simulate."""
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -30,6 +33,17 @@ class World:
     """Those that failed it, and so are answered from the cassette, each with the reason."""
     outside: list[str] = field(default_factory=list)
     """Of those, the ones that reach outside the sandbox."""
+    stand_in: list[str] = field(default_factory=list)
+    """Of the contained ones, those that use the user's stand-in."""
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """What the user's stand-in for outside services gave one probe."""
+
+    variables: dict[str, str]
+    addresses: list[str]
+    """Those in the variables that the probe may reach: `HOST:PORT`, or a Unix socket's path."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +71,10 @@ class Plan:
     world: World | None = None
     """Without one, no undeclared tool is entered. It takes a sandbox."""
     is_rehearsal: bool = False
+    stand_in: StandIn | None = None
+    """It takes a sandbox too."""
+
+    simulate: list[str] = field(default_factory=list)
+    simulator_model: str | None = None
+    like: list[list[Json]] = field(default_factory=list)
+    """The calls of other runs, as examples for the simulator."""

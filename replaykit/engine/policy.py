@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.codec import exceptions
+from replaykit.cassette.format import parse
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.engine import edits
@@ -21,9 +22,12 @@ from replaykit.engine.fork_table import ForkTable, held
 from replaykit.engine.live_requests import RequestRewriter
 from replaykit.engine.matching import Ignored, Matcher
 from replaykit.engine.model_errors import ModelErrors
+from replaykit.engine.people import People
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import PendingStep, Scope
 from replaykit.engine.stale import StaleReads
+from replaykit.engine.stand_in import as_recorded
+from replaykit.engine.standard_input import USER
 from replaykit.providers import Json
 
 
@@ -43,21 +47,30 @@ class Policy:
         self.explain = Explainer(cassette, self.matcher)
         self.editor = Editor(plan, cassette)
         # Clients read their keys and hosts long before a breakpoint, so they get a fork's from the start.
-        self.reads = RecordedReads(cassette, forks=plan.fork_at is not None or bool(plan.breaks))
+        forks, given = plan.fork_at is not None or bool(plan.breaks), plan.stand_in.variables if plan.stand_in else {}
+        self.reads = RecordedReads(cassette, forks, given)
+        self.people = People(cassette, self.matcher)
+        self.left_sandbox: set[int] = set()
+        """The steps of tools that were tried, reached outside, and are to be simulated instead."""
         self.stale = StaleReads(cassette, plan.world)
-        self._outgoing = RequestRewriter(plan, cassette, local, redactor)
-        self._errors = ModelErrors(cassette, self._outgoing.keyless)
-        self.table = ForkTable(cassette, plan, self._outgoing)
+        self.outgoing = RequestRewriter(plan, cassette, local, redactor)
+        self._errors = ModelErrors(cassette, self.outgoing.keyless)
+        self.table = ForkTable(cassette, plan, self.outgoing)
+        self.routes = self.table.routes
 
     def decide(self, call: Call, scope: Scope, stub: Stub | None = None) -> Decision | Stop | None:
         """Returns None for a call that makes no step, and is simply made."""
         if scope.live:
             return self._decide_inside(call, scope, stub)
+        if call.kind == "input" and stub:
+            return self._decide_turn(call, scope, stub())
         placed = self._place(call, scope)
         decision = self._with_edits(placed, call, scope) if isinstance(placed, Decision) else placed
         if not isinstance(decision, Decision):
             return decision
         decided = self._answer(call, decision, stub)
+        if isinstance(decided, Decision) and self._is_better_simulated(decided):
+            return decided.to_simulate()
         lost = isinstance(decided, Decision) and decided.outcome and decided.outcome.lost
         return self.unusable(decision, lost) if lost and not self._is_replaced(decision) else decided
 
@@ -66,7 +79,7 @@ class Policy:
         decision, call = pending.decision, pending.call
         if decision.source == "live" and call.api and (fatal := self._errors.fatal(pending, outcome)):
             return fatal
-        is_run_again = decision.kept and decision.outcome is None and call.kind == "tool"
+        is_run_again = decision.kept and decision.outcome is None and call.kind in ("tool", "http")
         if is_run_again and decision.recorded_step and (recorded := decision.recorded_step.outcome):
             checked = self._compare(decision, decision.recorded_step, recorded, outcome)
             if isinstance(checked, Stop):
@@ -74,7 +87,8 @@ class Policy:
             outcome = checked
         edited = self._edited(decision, outcome)
         if isinstance(edited, Outcome) and not pending.scope.live:
-            self.stale.note(decision, edited)
+            self.stale.note(decision, outcome, edited)
+            self.people.note(call, edited, is_first=pending.n == 1)
         return edited
 
     def check_reply(self, pending: PendingStep, outcome: Outcome, unwatched: list[str] | None) -> Stop | None:
@@ -83,7 +97,7 @@ class Policy:
         `unwatched` are the connections that lead out of the sandbox, or None if there is no sandbox.
         """
         if pending.decision.source != "live" or outcome.edited:
-            self._outgoing.remember(pending.call, outcome)
+            self.outgoing.remember(pending.call, outcome)
         for call in outcome.tool_calls(pending.call):
             if call.name in self.tools or call.name in self.plan.allow or self._is_captured_late(call.name):
                 continue
@@ -102,7 +116,8 @@ class Policy:
 
     def on_unrecorded_io(self, kind: str, names: list[str], scope: Scope, at: str | None) -> Stop | None:
         """For a socket or subprocess that no adapter covers. `names` are the ways to name it, the best first."""
-        if any(is_allowed_address(name, self.plan.allow) for name in names):
+        reachable = [*self.plan.allow, *(self.plan.stand_in.addresses if self.plan.stand_in else ())]
+        if any(is_allowed_address(name, reachable) for name in names):
             return None
         if scope.sandboxed and scope.body:
             return self._reached_outside(scope.body, names[0])
@@ -124,6 +139,8 @@ class Policy:
 
     def unusable(self, decision: Decision, why: str) -> Stop:
         """The answer cannot be turned into what the program expects."""
+        if decision.source == "simulated" and not decision.edits:
+            return Stop("simulator", f"The simulated result of {decision.call.name} cannot be used: {why}.")
         if decision.recorded_step and not (decision.edits or decision.source == "stub"):
             return self.explain.unanswerable(decision.recorded_step, why)
         return Stop("edit", f"The value given for {decision.call.name} cannot be used: {why}.")
@@ -170,7 +187,36 @@ class Policy:
         return Decision(call, recorded_step=recorded_step)
 
     def _claim(self, call: Call, scope: Scope) -> Step | None:
-        return self.matcher.claim(call, scope.lane.name)
+        forms = as_recorded(call, self.cassette) if self.routes.is_at_stand_in(call) else [call]
+        return next(filter(None, (self.matcher.claim(form, scope.lane.name) for form in forms)), None)
+
+    def _decide_turn(self, call: Call, scope: Scope, offered: Outcome) -> Decision | Stop | None:
+        """`offered` is the answer that the program has got by itself."""
+        step = self.people.claim(call, offered)
+        is_stale, kept = self.people.is_stale(call, offered, step), bool(step and self.is_kept(step))
+        if not kept and (self.fork_at is None or self.left_over()):
+            return None
+        self.has_forked |= not kept
+        if step and step.name != call.name:
+            call = step.call
+        # An edit of every turn must not answer the end of the input too, or the conversation would never end.
+        decision, is_turn = Decision(call, recorded_step=step, kept=kept), bool(step or offered.value is not None)
+        if isinstance(edited := self._with_edits(decision, call, scope) if is_turn else decision, Stop):
+            return edited
+        decision = edited
+        if is_stale and not (kept or decision.edits):
+            if USER in self.plan.simulate:
+                return replace(decision.to_simulate(), reworded_step=step)
+            self.stale.add("resume" if call.name == "resume" else "standard input", offered.value)
+        if step and step.outcome:
+            return decision.serving(step.outcome, "simulated" if step.source == "simulated" else "recorded")
+        return decision.serving(offered, "recorded" if call.name == USER else "live") if is_turn else None
+
+    def _is_better_simulated(self, decision: Decision) -> bool:
+        """A fork reads its own writes, so a simulator that knows them takes over from a stale answer."""
+        if decision.kept or decision.edits or decision.source not in ("recorded", "today"):
+            return False
+        return self.routes.may_simulate(decision.call) and self.stale.is_stale(decision, decision.outcome or Outcome())
 
     def _unmatched(self, call: Call, recorded_step: Step | None, scope: Scope) -> Decision | Stop | None:
         if call.inferred and not recorded_step:
@@ -194,7 +240,7 @@ class Policy:
         call, recorded_step = decision.call, decision.recorded_step
         recorded = recorded_step and recorded_step.outcome
         if call.inferred:
-            return decision.in_sandbox() if self.plan.world else decision
+            return decision.in_private() if self.plan.world else decision
         if self._is_replaced(decision) and call.effect != "local" and not self._runs_for_its_effects(decision):
             return decision.serving(recorded or Outcome())
         if call.effect in RERUN_EFFECTS:
@@ -203,21 +249,27 @@ class Policy:
         if not (decision.kept and recorded_step):
             return self.table.decide(asked, decision, stub)
         is_its_own = recorded and not recorded.ended and not (recorded.edited and recorded.error)
-        if is_its_own and recorded_step.end and recorded_step.end.source != "stub" and self.table.is_contained(call):
-            return decision.in_sandbox()
+        if is_its_own and recorded_step.source not in ("stub", "simulated") and self.routes.is_contained(call):
+            return decision.in_private()
         return decision.serving(recorded or Outcome(ended="cancelled"))
 
     def _decide_inside(self, call: Call, scope: Scope, stub: Stub | None) -> Decision | Stop | None:
         body = scope.body
-        is_part_of_body = call.kind == "tool" and (call.effect in RERUN_EFFECTS or not call.declared)
-        if scope.sandboxed and body and body.decision.kept and not is_part_of_body:
-            return self._reached_outside(body, call.name)
+        if scope.sandboxed and body and body.decision.kept and not self.routes.is_part_of_body(call):
+            # Its recorded children have been copied, so a request to the stand-in makes no step.
+            return None if self.routes.is_at_stand_in(call) else self._reached_outside(body, call.name)
         decided = self.table.decide_inside(call, scope, stub)
-        if scope.sandboxed and body and isinstance(decided, Stop) and decided.kind == "held" and call.kind == "http":
+        is_unanswered = (
+            decided.kind == "held" if isinstance(decided, Stop) else decided and decided.source == "simulated"
+        )
+        if scope.sandboxed and body and is_unanswered and call.kind == "http":
             return self._reached_outside(body, call.name)
         return decided
 
     def _reached_outside(self, tool: PendingStep, name: str) -> Stop:
+        if not tool.decision.kept and self.routes.may_simulate(tool.call):
+            self.left_sandbox.add(tool.n)
+            return Stop("unwind", name)
         why = f"it tried to reach outside the sandbox, for {name}"
         return held(tool.call.name, tool.call.request, why, can_stub=True)
 
@@ -231,11 +283,11 @@ class Policy:
     def _runs_for_its_effects(self, decision: Decision) -> bool:
         """An edited result changes only what the program is told, so the body still runs, unless the edit raises."""
         fails = any(edit.part == "raise" for edit in self.editor.of(decision))
-        return decision.call.effect == "write" and self.table.is_contained(decision.call) and not fails
+        return decision.call.effect == "write" and self.routes.is_contained(decision.call) and not fails
 
     def _compare(self, decision: Decision, recorded_step: Step, recorded: Outcome, outcome: Outcome) -> Outcome | Stop:
         """A kept step's body ran again, and must have given what it gave then."""
-        if recorded.edited:
+        if recorded.edited or (decision.call.kind == "http" and not self.plan.is_rehearsal):
             return recorded
         is_local = decision.call.effect in RERUN_EFFECTS
         # An agent's steps were matched, so the next request will show a difference.
@@ -244,6 +296,8 @@ class Policy:
         sides = _comparable(recorded), _comparable(outcome)
         if self.matcher.same_value(*sides):
             return outcome
+        if decision.source == "stand-in":  # It makes up other ids than the real service, which the user may excuse.
+            sides = self.matcher.ignored.without_noise(sides[0]), self.matcher.ignored.without_noise(sides[1])
         if not is_local and self.matcher.similar_value(*sides):
             return outcome if decision.call.inferred else recorded
         stop = self.explain.other_result(recorded_step, *sides, is_local=is_local)
@@ -285,4 +339,6 @@ def left_open(name: str, request: Json, connections: list[str]) -> Stop:
 
 
 def _comparable(outcome: Outcome) -> Json:
-    return exceptions.describe(outcome.error) if outcome.error else outcome.value
+    if outcome.error:
+        return exceptions.describe(outcome.error)
+    return {"status": outcome.status, "body": parse(outcome.body)} if outcome.status else outcome.value

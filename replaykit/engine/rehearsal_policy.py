@@ -56,7 +56,7 @@ class RehearsalPolicy(Policy):
         if recorded_step.n in self._trials:
             return recorded
         compared = super()._compare(decision, recorded_step, recorded, outcome)
-        if decision.source != "sandbox":
+        if decision.source not in ("sandbox", "stand-in"):
             return compared
         if isinstance(compared, Outcome):
             self._trials[recorded_step.n] = Trial(recorded_step.n, "same")
@@ -67,4 +67,4 @@ class RehearsalPolicy(Policy):
 
     def _reached_outside(self, tool: PendingStep, name: str) -> Stop:
         self._trials.setdefault(tool.n, Trial(tool.n, "outside", name))
-        return Stop("rehearsed", name)
+        return Stop("unwind", name)

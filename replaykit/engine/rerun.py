@@ -17,6 +17,7 @@ from replaykit.cassette.writer import Writer
 from replaykit.engine.boundary import Boundary, Sandbox
 from replaykit.engine.decisions import Decision, Stub
 from replaykit.engine.divergence import Stop
+from replaykit.engine.fork_table import held
 from replaykit.engine.imported.policy import ImportPolicy
 from replaykit.engine.model_errors import Retries
 from replaykit.engine.ordering import STALL_SECONDS, Order, Stalled
@@ -24,6 +25,7 @@ from replaykit.engine.plan import Plan
 from replaykit.engine.policy import Policy, left_open
 from replaykit.engine.rehearsal_policy import RehearsalPolicy
 from replaykit.engine.run import CONTEXT, Halt, Lane, Number, PendingStep, Run, Scope
+from replaykit.engine.stand_in import StandInUse
 from replaykit.providers import Json
 
 T = TypeVar("T", bound=Decision | None)
@@ -32,7 +34,7 @@ UNFINISHED = "it started, but the recording holds no outcome for it"
 
 
 class OutsideSandbox(BaseException):
-    """Unwinds the body of a tool that a rehearsal has seen enough of. The run goes on."""
+    """Unwinds the body of a tool that has reached outside, and whose result will be recorded or simulated."""
 
 
 class Rerun(Run):
@@ -50,10 +52,16 @@ class Rerun(Run):
         self.on_stop: Callable[[], None] = lambda: None
         self.private: Callable[[str], str] = lambda text: text
         """Replaces real paths by private ones, in a sandbox where the two differ."""
+        self.simulate: Callable[[Decision], Decision | Stop] = _no_simulator
+        """Gives a decision to simulate its outcome."""
+        self.model_calls: dict[str, Call] = {}
+        """For the simulator, the program's latest call to each model, with its key."""
+        self._stand_in = StandInUse(sandbox) if sandbox and self.plan.stand_in else None
+        self._answered_by: dict[int, Decision] = {}
+        """For a tool that was entered, how it turned out to be answered, if that is not as it was decided."""
         self._metadata_left = {key: list(answers) for key, answers in cassette.metadata.items()}
         self._next = self.plan.fork_at or max(cassette.by_number, default=0) + 1
         self._order = Order(cassette, lambda step: policy.is_kept(step) and policy.is_ordered(step))
-        self._is_input_edited = False
         self._servers: set[str] = set()
         self._retries: defaultdict[int, Retries] = defaultdict(Retries)
         program = cassette.header.program
@@ -88,8 +96,10 @@ class Rerun(Run):
             raise self.halt(self.policy.explain.other_result(self.cassette.step(1), recorded, given))
 
     def making(self, pending: PendingStep) -> AbstractContextManager[None]:
-        if self.boundary is None or pending.call.effect in RERUN_EFFECTS:
+        if self.boundary is None or pending.call.effect in RERUN_EFFECTS or pending.decision.source == "stand-in":
             return nullcontext()
+        if self._stand_in and pending.call.kind == "tool" and not pending.scope.live:
+            self._stand_in.begin(pending.n)
         if pending.decision.source == "sandbox":
             return self.boundary.during("sandboxed tool")
         return self.boundary.during("live tool" if pending.call.kind == "tool" else "request")
@@ -97,8 +107,10 @@ class Rerun(Run):
     def finalize_outcome(self, pending: PendingStep, outcome: Outcome) -> Outcome:
         if pending.outcome is None and pending.call.effect not in RERUN_EFFECTS:
             is_its_body = pending.decision.source == "sandbox" and not pending.call.inferred
-            if (stop := self._refused(pending if is_its_body else None)) and stop.kind != "rehearsed":
+            if (stop := self._refused(pending if is_its_body else None)) and stop.kind != "unwind":
                 raise self._halt_after(pending, outcome, stop)
+            pending = self._as_answered(pending)
+            outcome = pending.outcome or outcome
         reviewed = self.policy.review(pending, outcome)
         if isinstance(reviewed, Stop):
             raise self._halt_after(pending, outcome, reviewed)
@@ -124,16 +136,14 @@ class Rerun(Run):
             raise self.halt(self.policy.explain.unanswerable(recorded_step, why))
 
     def close(self, pending: PendingStep, outcome: Outcome) -> None:
-        decision = pending.decision
         with self._lock:
-            super().close(pending, outcome)
+            decision = self._answered_by.pop(pending.n, pending.decision)
+            super().close(replace(pending, decision=decision), outcome)
             if decision.recorded_step and decision.kept:
                 self._order.mark(decision.recorded_step, True)
                 if decision.recorded_step.end:
                     self.policy.reads.advance(self.cassette.header.created + decision.recorded_step.end.time)
             pending.scope.lane.skip_next_sleep = outcome.failed and (decision.outcome is not None or outcome.edited)
-            if pending.n == 1 and outcome.edited and isinstance(outcome.value, dict):
-                self._is_input_edited = outcome.value.get("stdin") != self.cassette.step(1).result.get("stdin")
 
     def sanitize(self, call: Call) -> Call:
         return self._carry_out(self.policy.table.for_real(Decision(call))).call
@@ -248,10 +258,10 @@ class Rerun(Run):
     def assigned(self, name: str) -> None:
         self.policy.reads.assigned.add(name)
 
-    def record_stdin(self, text: str) -> None:
+    def record_stdin(self, text: str, is_turn: bool = False) -> None:
         super().record_stdin(text)
-        if not self._is_input_edited:
-            self.policy.stale.note_input(text)
+        if not is_turn and self.policy.people.is_stale_input(text):
+            self.policy.stale.add("standard input", text.strip())
 
     def _context_among(self, name: str, arguments: Mapping[str, Any]) -> list[str]:
         if any(step.name == name and not step.start.inferred for step in self.cassette.steps):
@@ -266,18 +276,35 @@ class Rerun(Run):
             message = f"The run passed {self.plan.max_steps} steps and may be looping."
             raise self.halt(Stop("limit", message, remedies=["more steps"]))
         scope.lane.skip_next_sleep = False
+        if call.api and self.plan.simulate:
+            self.model_calls[call.name] = call
+        if self._stand_in and self.policy.routes.is_at_stand_in(call):
+            self._stand_in.note_request(call, scope.body.n if scope.body else None)
         decision = self._carry_out(self.policy.decide(call, scope, stub))
         if decision and decision.outcome is None and not scope.live and call.effect not in RERUN_EFFECTS:
             self._check_boundary(decision)
+        if decision and decision.source == "simulated" and decision.outcome is None:
+            return self._carry_out(self.simulate(decision))
         is_entered = decision and decision.source == "sandbox"
         if decision and is_entered and (body := self.private(decision.call.body)) != decision.call.body:
             return replace(decision, call=replace(decision.call, body=body))
         return decision
 
+    def _as_answered(self, pending: PendingStep) -> PendingStep:
+        """Only once a tool's body has run is it known whether it used the stand-in, or reached outside."""
+        decision = pending.decision
+        with self._lock:
+            if pending.n in self.policy.left_sandbox:
+                decision = self._carry_out(self.simulate(decision.to_simulate()))
+            elif self._stand_in and self._stand_in.was_used_by(pending.n, is_confined=decision.source == "sandbox"):
+                decision = replace(decision, source="stand-in")
+            self._answered_by[pending.n] = decision
+        return replace(pending, decision=decision)
+
     def _carry_out(self, decided: T | Stop) -> T:
         """Raise a `Stop`, and pass anything else through."""
         if isinstance(decided, Stop):
-            raise OutsideSandbox if decided.kind == "rehearsed" else self.halt(decided)
+            raise OutsideSandbox if decided.kind == "unwind" else self.halt(decided)
         return decided
 
     def _check_boundary(self, decision: Decision) -> None:
@@ -323,7 +350,7 @@ class Rerun(Run):
             policy.editor.positions.next(step.name, step.agent)
             self._order.mark(step, False)
             self._order.mark(step, True)
-            decision = Decision(step.call, "recorded", None, step, kept)
+            decision = Decision(step.call, "recorded", recorded_step=step, kept=kept)
             copies[step.n] = super()._start(step.asked, decision, scope, step.at)
         for n, child in reversed(copies.items()):
             if child is not pending and (step := self.cassette.step(n)).outcome and step.end:
@@ -352,6 +379,10 @@ class Rerun(Run):
             self.put_metadata(key, value)
         words: dict[str, Any] = {"applied": sorted(self.policy.editor.applied), "stale": self.policy.stale.found}
         return words | ({"stop": asdict(self.stop), "outcome": None, "error": None} if self.stop else {})
+
+
+def _no_simulator(decision: Decision) -> Stop:
+    return held(decision.call.name, decision.call.request, "this run has no simulator", can_stub=True)
 
 
 def policy_for(cassette: Cassette, plan: Plan, redactor: Redactor, local: Mapping[str, str]) -> Policy:

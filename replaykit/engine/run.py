@@ -22,6 +22,7 @@ from replaykit.cassette.interaction import Call, Effect, Outcome
 from replaykit.cassette.writer import TOO_LARGE, Writer
 from replaykit.engine.captured_tools import CapturedTools
 from replaykit.engine.decisions import Decision, Stub
+from replaykit.engine.standard_input import END_OF_INPUT, StandardInput
 from replaykit.engine.unseen_tools import InferredSteps
 
 log = logging.getLogger("replaykit")
@@ -133,6 +134,7 @@ class Run:
         self.cutter = Cutter()
         self.tools = CapturedTools()
         self.inferred = InferredSteps()
+        self.stdin = StandardInput()
         self.on_subprocess: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         """Called as each step ends."""
@@ -154,8 +156,6 @@ class Run:
         self._read_counts: Counter[int] = Counter()
         self._variables: dict[str, str | None] = {}
         self._unwritten: dict[str, str | None] = {}
-        self._stdin: list[str] = []
-        self._stdin_size = 0
 
     def input(self, outcome: Outcome) -> Outcome:
         """Step 1: offer the run's input, and get back the one to use."""
@@ -171,10 +171,13 @@ class Run:
         return False
 
     def begin(self, call: Call, scope: Scope, stub: Stub | None = None) -> PendingStep | None:
-        """Start a step. None means that the call is no part of the run, and is simply made."""
-        if call.name in self._effects and call.effect != "agent":
+        """Start a step. None means that the call is no part of the run, and is simply made.
+
+        For a person's turn, `stub` gives the answer that the program has got by itself.
+        """
+        if call.name in self._effects and call.effect != "agent" and call.kind != "input":
             call = replace(call, effect=self._effects[call.name], declared=True)
-        frame = user_code.user_frame() if call.kind != "input" else None
+        frame = user_code.user_frame() if self.steps else None
         with self._lock:
             if (decision := self._decide(call, scope, stub)) is None:
                 return None
@@ -353,12 +356,12 @@ class Run:
     def assigned(self, name: str) -> None:
         """The program set or removed an environment variable."""
 
-    def record_stdin(self, text: str) -> None:
-        """The program read this from standard input."""
-        self._stdin_size += len(text)
-        if self._stdin_size <= MAX_BODY:
-            self._stdin.append(text)  # Held until the next step, so that no secret is cut in two.
-        else:
+    def record_stdin(self, text: str, is_turn: bool = False) -> None:
+        """The program got this from standard input."""
+        if not (text or self.stdin.has_ended):
+            self.stdin.has_ended = True
+            self.put_metadata(END_OF_INPUT, True)
+        if not self.stdin.keep(text):
             self.note_uncaptured("stdin", "standard input", f"only the first {MAX_BODY >> 20} MB are stored")
 
     def printed(self, text: str) -> None:
@@ -388,7 +391,8 @@ class Run:
 
     def _decide(self, call: Call, scope: Scope, stub: Stub | None) -> Decision | None:
         if not self.finished:
-            return Decision(call)
+            has_left = call.kind == "input" and stub and stub().value is None
+            return None if has_left else Decision(call)
         if ("late",) not in self._noted:
             self._noted.add(("late",))
             log.warning("replaykit: %s was called after %s ended, and is not recorded", call.name, self.writer.path)
@@ -410,6 +414,8 @@ class Run:
             n, self._next = self._next, self._next + 1
         self._open[n] = pending = PendingStep(self, scope, n, asked, decision)
         self.steps += 1
+        if asked.kind != "input":
+            self.stdin.note_step(asked.kind == "model")
         if asked.kind == "tool" and not asked.inferred:
             self.inferred.note_captured(n, asked.name)
         if asked.method in ("GET", "HEAD") and scope.parent is None and user_code.is_filling_a_cache():
@@ -448,9 +454,9 @@ class Run:
         if self._reads:
             reads, self._reads = self._reads, {}
             self.writer.reads(reads)
-        if self._unwritten or self._stdin:
-            self.writer.note("reads", environment=self._unwritten, stdin="".join(self._stdin))
-            self._unwritten, self._stdin = {}, []
+        if (stdin := self.stdin.take()) or self._unwritten:
+            self.writer.note("reads", environment=self._unwritten, stdin=stdin)
+            self._unwritten = {}
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._began, 6)

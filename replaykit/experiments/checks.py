@@ -1,6 +1,7 @@
 """Say whether a run passed."""
 
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from replaykit.advice import option, wording
 from replaykit.capture.file_events import watch
 from replaykit.cassette.cassette import Cassette
 from replaykit.config import check_patterns, load_function
+from replaykit.engine.plan import StandIn
 from replaykit.errors import ReplaykitError
 from replaykit.options import Options
 from replaykit.runner.sandboxes import PrivateFiles
@@ -35,10 +37,18 @@ class PassCheck:
         check: str | Check | None = None,
         grounded: float | None = None,
         claims: "Claims | None" = None,
+        has_stand_in: bool = False,
     ) -> None:
         check_patterns([expect or ""], wording().given("expect"))
         self._expect = expect
-        self._check = load_function(check, wording().given("check")) if isinstance(check, str) else check
+        self._has_stand_in = has_stand_in
+        load = functools.partial(load_function, str(check), wording().given("check"))
+        self._check: Check | None
+        if isinstance(check, str) and has_stand_in and os.path.isfile(check.rpartition(":")[0]):
+            # Anew for each probe, since its file may read the stand-in's variables as it loads.
+            self._check = lambda run: load()(run)
+        else:
+            self._check = load() if isinstance(check, str) else check
         self._is_grounded: Check = lambda run: True
         if grounded is not None or claims is not None:
             from replaykit.diagnostics import grounding  # Here, because most questions do without its patterns.
@@ -47,16 +57,18 @@ class PassCheck:
 
     @classmethod
     def of(cls, options: Options) -> "PassCheck":
-        return cls(options.expect, options.check, options.grounded, options.claims)
+        return cls(options.expect, options.check, options.grounded, options.claims, bool(options.world))
 
-    def passes(self, run: Cassette, files: PrivateFiles | None = None) -> bool:
-        """`files` are those that the run left, for the user's check to see."""
-        return self._is_right(run, files) and bool(self._is_grounded(run))
+    def passes(self, run: Cassette, files: PrivateFiles | None = None, stand_in: StandIn | None = None) -> bool:
+        """`files` and `stand_in` are as the run left them, for the user's check to see."""
+        return self._is_right(run, files, stand_in) and bool(self._is_grounded(run))
 
     def reads_off(self, run: Cassette, files: PrivateFiles) -> bool | None:
         """The verdict, if it takes only the cassette."""
         if self._check is None:
             return self._is_right(run, None)
+        if self._has_stand_in:
+            return None
         trial = _among(files, functools.partial(_verdict, self._check, run))
         if isinstance(trial.verdict, str) or trial.did_more_than_compute:
             return None
@@ -64,12 +76,12 @@ class PassCheck:
 
     def may_read(self, paths: Iterable[str], run: Cassette, files: PrivateFiles) -> list[str]:
         """Which of these the check opens. All of them, if it starts a process."""
-        if self._check is None:
+        if self._check is None or self._has_stand_in:
             return []
         trial = _among(files, functools.partial(_verdict, self._check, run))
         return [path for path in paths if trial.started_process or any(each.endswith(path) for each in trial.opened)]
 
-    def _is_right(self, run: Cassette, files: PrivateFiles | None) -> bool:
+    def _is_right(self, run: Cassette, files: PrivateFiles | None, stand_in: StandIn | None = None) -> bool:
         if self._expect is None and self._check is None:
             return run.outcome == "pass"
         if self._expect is not None and not re.search(self._expect, run.output):
@@ -77,10 +89,10 @@ class PassCheck:
         if self._check is None:
             return True
         check = functools.partial(_verdict, self._check, run)
-        if files is None or files.are_real:
+        if files is None or (files.are_real and not stand_in):
             verdict = check()
         else:
-            verdict = (trial := _among(files, check)).verdict
+            verdict = (trial := _among(files, check, stand_in)).verdict
             if not trial.did_more_than_compute:
                 check()  # So that what it keeps in memory, such as a count, is kept in this process too.
         if isinstance(verdict, str):
@@ -93,6 +105,8 @@ def _verdict(check: Check, run: Cassette) -> bool | str:
         return bool(check(run))
     except AssertionError:
         return False
+    except ReplaykitError as error:
+        return str(error)
     except Exception as error:
         return f"The check raised {error!r}. It should return true or false."
 
@@ -105,10 +119,11 @@ class _Trial(NamedTuple):
     opened: list[str]
 
 
-def _among(files: PrivateFiles, check: Callable[[], bool | str]) -> _Trial:
-    """Only a child process can be shown other files than the real ones."""
+def _among(files: PrivateFiles, check: Callable[[], bool | str], stand_in: StandIn | None = None) -> _Trial:
+    """Only a child process can be shown other files and variables than the real ones."""
 
     def in_child() -> _Trial:
+        os.environ.update(stand_in.variables if stand_in else {})
         events: set[str] = set()
         opened: list[str] = []
         # Another thread may have held the old streams' locks when this process was forked.

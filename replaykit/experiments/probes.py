@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,21 @@ from replaykit.cassette import schema, storage
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.engine import model_errors
 from replaykit.engine.plan import Plan
+from replaykit.engine.standard_input import USER
 from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
 from replaykit.experiments.checks import CheckFailed, PassCheck
 from replaykit.experiments.fork_points import enclosing_tool
-from replaykit.providers import Json
+from replaykit.experiments.prices import Bill
+from replaykit.providers import Json, Usage
 from replaykit.recording import start
 from replaykit.runner import source_search, starting_files
 from replaykit.runner.pool import Pool, RerunResult
 from replaykit.runner.sandboxes import PrivateFiles
+from replaykit.simulation.simulator import SCORES, SPENT
+from replaykit.text import one_line, plural
+
+_GOOD_SHARE = 0.8
+_BROKEN_CONNECTION = re.compile(r"Connect|Timeout|TransportError|RemoteDisconnected|OperationalError")
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,19 @@ class UnrecordedCall:
     request: Json
     flag: str | None = None
     """For a held call, the flag that would run it."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of a tool's recorded `calls`, how many the simulator got `right` without being shown their results."""
+
+    name: str
+    right: int
+    calls: int
+
+    @property
+    def is_poor(self) -> bool:
+        return self.right < _GOOD_SHARE * self.calls or not self.calls
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,18 @@ class Probe:
     files: PrivateFiles = field(default_factory=PrivateFiles)
     doubt: str | None = None
     """Why its world may have been the wrong one. If it failed, it is inconclusive for that."""
+    distrust: str | None = None
+    """Why its outcome proves nothing either way: its simulator or its stand-in is known to be wrong."""
+    has_lost_stand_in: bool = False
+
+    def firm(self) -> "Probe":
+        """As evidence, for a question that has no way to show an outcome without trusting it."""
+        return replace(self, passed=None, reason=self.distrust) if self.distrust else self
+
+    @property
+    def lacks_a_world(self) -> bool:
+        """Whether it came to nothing for want of an answer to a call."""
+        return bool(self.distrust or self.has_lost_stand_in or (self.stop and self.stop.kind in ("held", "simulator")))
 
     @property
     def stop(self) -> schema.Stop | None:
@@ -65,9 +99,23 @@ class Probe:
         """Whether it ended because waiting did not get a call past the model's rate limit."""
         return self.passed is None and any(map(model_errors.is_limited, self.draws))
 
+    @cached_property
+    def bills(self) -> list[Bill]:
+        """Its draws, and the simulator's calls that it paid for."""
+        simulated = (Bill(call["model"], Usage(call["input"], call["output"])) for call in self._noted(SPENT))
+        return [*(Bill(step.name, step.billed) for step in self.draws), *simulated]
+
     @property
     def tokens(self) -> int:
-        return sum(step.tokens for step in self.draws)
+        return sum(bill.tokens for bill in self.bills)
+
+    @property
+    def has_simulated_person(self) -> bool:
+        return any(step.kind == "input" for step in self._steps_from("simulated"))
+
+    @property
+    def scores(self) -> list[Score]:
+        return [Score(**score) for score in self._noted(SCORES)]
 
     @property
     def held(self) -> list[UnrecordedCall]:
@@ -82,7 +130,14 @@ class Probe:
         return [UnrecordedCall(read.name, read.request) for read in found]
 
     def listed(self, source: str) -> list[UnrecordedCall]:
-        return [UnrecordedCall(step.name, step.request) for step in self._steps_from(source)]
+        """The calls whose answers came from there. The stand-in's are those after the fork point, and outermost."""
+        steps = {step.n: step for step in self._steps_from(source)}
+        if source == "stand-in":
+            steps = {n: s for n, s in steps.items() if n >= (self.plan.fork_at or 0) and s.parent not in steps}
+        return [UnrecordedCall(step.name, _asked(step)) for step in steps.values()]
+
+    def _noted(self, key: str) -> list[Json]:
+        return self.cassette.metadata.get(key, []) if self.cassette else []
 
     def _steps_from(self, source: str) -> list[Step]:
         steps = self.cassette.steps if self.cassette else []
@@ -113,6 +168,10 @@ class Prober:
     """Why no probe could be believed. With one, none is run."""
     doubt: str | None = None
     """Why the world of a probe that makes other tool calls than the recording may be the wrong one."""
+    mismatch: str | None = None
+    """How the stand-in differs from the recording, if it does."""
+    would_hold: Sequence[str] = ()
+    """The tools whose new calls are held."""
 
     def __init__(self, cassette: Cassette, base: Plan, pool: Pool, judge: PassCheck) -> None:
         self.sandbox = pool.sandbox
@@ -144,6 +203,8 @@ class Prober:
 
     def _judged(self, ran: RerunResult) -> Probe:
         fork, probe = ran.cassette, Probe(ran.plan, ran.cassette, None, ran.fault, ran.timed_out, ran.files)
+        if fault := ran.stand_in_fault or _stand_in_fault(ran, self.cassette):
+            return replace(probe, reason=fault, has_lost_stand_in=True)
         if ran.timed_out:
             return replace(probe, reason=" ".join([ran.fault or "", *wording().advise(["more time"])]))
         if fork is None or fork.finish is None:
@@ -153,12 +214,43 @@ class Prober:
         if fork.finish.error and len(fork.steps) == 1 < len(self.cassette.steps) and not fork.finish.applied:
             return replace(probe, reason=f"The program failed before its first step: {fork.finish.error}")
         try:
-            passed = self._judge.passes(fork, ran.files)
+            passed = self._judge.passes(fork, ran.files, ran.plan.stand_in)
         except CheckFailed as error:
             return replace(probe, reason=str(error))
         is_unrehearsed = self.doubt and _tool_calls(fork) != _tool_calls(self.cassette)
         probe = replace(probe, doubt=self.doubt if is_unrehearsed else _stale_reason(probe.stale))
-        return replace(probe, reason=probe.doubt) if probe.doubt and not passed else replace(probe, passed=passed)
+        if probe.doubt and not passed:
+            return replace(probe, reason=probe.doubt)
+        mismatch = self.mismatch if probe.plan.fork_at and probe.listed("stand-in") else None
+        return replace(probe, passed=passed, distrust=mismatch or _poor_simulation(probe.scores))
+
+
+def _asked(step: Step) -> Json:
+    """For a person's turn, what they said tells more than the prompt."""
+    return step.result if step.kind == "input" else step.request
+
+
+def _stand_in_fault(ran: RerunResult, recorded: Cassette) -> str | None:
+    """A stand-in that breaks off, hangs or fails with a 5xx is not the agent's failure, unless the real service did."""
+    for step in ran.cassette.steps if ran.cassette and ran.plan.stand_in else ():
+        if ran.timed_out and step.end is None and step.kind in ("tool", "http"):
+            return f"{ran.fault} It was waiting for {step.name}, so the stand-in may have hung."
+        outcome = step.outcome
+        if not (step.source == "stand-in" and outcome and not outcome.edited):
+            continue
+        is_broken = outcome.error and _BROKEN_CONNECTION.search(" ".join(outcome.error["classes"]))
+        if (is_broken or (outcome.status or 0) >= 500) and all(step.error != other.error for other in recorded.steps):
+            return f"The stand-in failed on {step.name}: {one_line(step.error or '', 200)}."
+    return None
+
+
+def _poor_simulation(scores: list[Score]) -> str | None:
+    if not (poor := next((score for score in scores if score.is_poor), None)):
+        return None
+    what = f"predicted only {poor.right} of its {plural(poor.calls, 'recorded call')}"
+    why = f"The simulated results of {poor.name} cannot be trusted: the simulator "
+    why += what if poor.calls else "has no recorded call of it to be tested on"
+    return " ".join([f"{why}.", *wording().advise(["better simulator"])])
 
 
 def _tool_calls(run: Cassette) -> list[tuple[str, Json]]:
@@ -170,12 +262,14 @@ def _tool_calls(run: Cassette) -> list[tuple[str, Json]]:
 def _stale_reason(reads: list[UnrecordedCall]) -> str | None:
     if not reads:
         return None
-    if reads[0].name == "standard input":
-        return (
-            "A person's recorded answer was given to a question that the fork had put differently, so it may not fit."
-        )
+    if reads[0].name in ("standard input", "resume"):
+        why = "A person's recorded answer was given to a question that the fork had put differently, so it may not fit."
+        if reads[0].request is None:
+            why = "The fork asked the person for one more answer than the recording holds."
+        return f"{why} {wording().simulate(USER)} has a model answer as they would."
     return (
         f"The answer of {reads[0].name} may be stale: the fork's writes differ from those that it reflects. "
+        f"{' '.join(wording().advise(['stand in'], [reads[0].name]))} "
         f"To say what it would have been, edit it, as in: {wording().edit(f'{reads[0].name}.result')}"
     )
 

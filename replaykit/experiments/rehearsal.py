@@ -3,11 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from replaykit.advice import Wording
+from replaykit.advice import Wording, wording
 from replaykit.cassette.cassette import Cassette, Step
-from replaykit.cassette.interaction import RERUN_EFFECTS
+from replaykit.cassette.interaction import RERUN_EFFECTS, Effect
 from replaykit.engine import noise
+from replaykit.engine.boundary import address_of
 from replaykit.engine.divergence import redacted_values
 from replaykit.engine.plan import Plan, World
 from replaykit.engine.rehearsal_policy import TRIALS, Trial
@@ -15,6 +17,7 @@ from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.fork_points import enclosing_tool
 from replaykit.runner import starting_files
 from replaykit.runner.pool import Pool
+from replaykit.runner.rerun_process import MARKED
 from replaykit.runner.sandboxes import PrivateFiles
 from replaykit.sandbox import patches
 from replaykit.sandbox.patches import FileState
@@ -25,6 +28,11 @@ _KEEP_FILES = Wording.remedies["workspace"]
 _NO_STATE = re.compile(
     r"\.log$|-(wal|shm)$|/(\.git|\.\w*cache|\.tox|\.hypothesis|\.?venv|build|dist|target|node_modules|[^/]*\.egg-info)/"
 )
+
+
+class Mark(NamedTuple):
+    effect: Effect
+    has_stub: bool
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,27 @@ class Rehearsal:
     files: PrivateFiles = field(default_factory=PrivateFiles)
     unkept: list[str] = field(default_factory=list)
     """Files that it wrote to, and that are no longer as the recorded run found them."""
+    had_stand_in: bool = False
+    stand_in_fault: str | None = None
+    mismatch: str | None = None
+    """Where the stand-in first gave another answer than the recording."""
+
+    @property
+    def marked(self) -> dict[str, Mark]:
+        """What the program's decorators say of its tools now, those that were never called included."""
+        listed = self.run.metadata.get(MARKED, [[]])[-1] if self.run else []
+        return {name: Mark(effect, has_stub) for name, effect, has_stub in listed or ()}
+
+    @property
+    def by_stand_in(self) -> list[Step]:
+        """The recorded steps that used the stand-in when they were made again."""
+        steps = self.run.steps if self.run else []
+        return [self.cassette.step(s.n) for s in steps if s.source == "stand-in" and s.n in self.cassette.by_number]
+
+    @property
+    def replaced_addresses(self) -> list[str]:
+        """Those of the recorded services whose requests, outside any tool, now go to the stand-in."""
+        return [address for step in self.by_stand_in if (address := address_of(step.start.url))]
 
     @property
     def likeness(self) -> tuple[bool, bool, bool]:
@@ -50,6 +79,8 @@ class Rehearsal:
 
     def misgivings(self, judge: PassCheck, has_program_changed: bool) -> tuple[str | None, str | None]:
         """Why no probe could be believed, and why one that leaves the recorded calls could not."""
+        if self.stand_in_fault:
+            return self.stand_in_fault, None
         # A program that has been changed may be meant to act otherwise.
         if not has_program_changed and (obstacle := self._drift() or self._other_verdict(judge)):
             return obstacle, None
@@ -101,24 +132,28 @@ class Rehearsal:
         return None
 
 
-def rehearse(cassette: Cassette, base: Plan, pool: Pool) -> Rehearsal:
+def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = False) -> Rehearsal:
     """Again without the tools that fail, since another may have passed only by their effects."""
-    contained, served, outside = candidates(cassette, base), {}, []
+    contained, served, outside, mismatch = candidates(cassette, base, has_stand_in), {}, [], None
     for step in _tool_steps(cassette, base):
         if step.name not in contained and not step.start.declared:
             outside.append(step.name)
             served[step.name] = "it reaches outside the sandbox"
     while True:
         rehearsal = attempt(cassette, base, pool, contained)
+        mismatch = mismatch or _mismatch(rehearsal)
+        by_stand_in = list(dict.fromkeys(step.name for step in rehearsal.by_stand_in))
         failed = [t for t in rehearsal.trials if t.result != "same" and _is_captured_tool(cassette.step(t.step))]
         if not failed:
             passed = {cassette.step(trial.step).name for trial in rehearsal.trials if trial.result == "same"}
-            world = World([name for name in contained if name in passed], served, list(dict.fromkeys(outside)))
-            return replace(rehearsal, world=world, unkept=_unkept_by_tools(rehearsal, world, base, pool))
+            contained = [name for name in contained if name in passed]
+            world = World(contained, served, list(dict.fromkeys([*outside, *by_stand_in])), by_stand_in)
+            unkept = _unkept_by_tools(rehearsal, world, base, pool)
+            return replace(rehearsal, world=world, unkept=unkept, had_stand_in=has_stand_in, mismatch=mismatch)
         for trial in failed:
             name = cassette.step(trial.step).name
             served.setdefault(name, _reason(cassette, trial))
-            if trial.result == "outside":
+            if trial.result == "outside" or name in by_stand_in:
                 outside.append(name)
         contained = [name for name in contained if name not in served]
 
@@ -134,12 +169,19 @@ def attempt(cassette: Cassette, base: Plan, pool: Pool, contained: list[str]) ->
         # Whatever was running when the rehearsal hung, died or was stopped may be why.
         running = (step for step in again.steps if step.end is None and step.name in contained and not step.parent)
         trials += [Trial(step.n, "unfinished") for step in running]
-    return Rehearsal(cassette, world, again, trials, ran.files, _unkept(cassette, ran.files))
+    unkept = _unkept(cassette, ran.files)
+    return Rehearsal(cassette, world, again, trials, ran.files, unkept, stand_in_fault=ran.stand_in_fault)
 
 
-def candidates(cassette: Cassette, base: Plan) -> list[str]:
-    """The tools that the recording shows to have called nothing outside. The engine enters no marked write of them."""
+def candidates(cassette: Cassette, base: Plan, has_stand_in: bool = False) -> list[str]:
+    """The tools that the recording shows to have called nothing outside. The engine enters no marked write of them.
+
+    With a stand-in, they are all the tools that called no model.
+    """
     steps = _tool_steps(cassette, base)
+    if has_stand_in:
+        agents = {step.name for step in steps if any(inner.kind == "model" for inner in cassette.descendants(step))}
+        return list(dict.fromkeys(step.name for step in steps if step.name not in agents))
     ruled_out = {step.name for step in steps if any(map(_is_outside, cassette.descendants(step)))}
     return list(dict.fromkeys(s.name for s in steps if s.name not in ruled_out and base.effects.get(s.name) != "write"))
 
@@ -150,6 +192,14 @@ def has_same_output(recorded: Cassette, again: Cassette) -> bool:
         return True
     then, now = ("".join(noise.steady_text(run.output).split()) for run in (recorded, again))
     return then in now or noise.steady(recorded.output) == noise.steady(again.output)
+
+
+def _mismatch(rehearsal: Rehearsal) -> str | None:
+    used = {step.n for step in rehearsal.by_stand_in}
+    if not (trial := next((t for t in rehearsal.trials if t.result == "different" and t.step in used), None)):
+        return None
+    advice = " ".join(wording().advise(["mend stand-in"]))
+    return f"The stand-in differs from the recording at step {trial.step}, in {trial.detail}\n{advice}"
 
 
 def _unkept(cassette: Cassette, files: PrivateFiles) -> list[str]:

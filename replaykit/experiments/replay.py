@@ -5,7 +5,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,11 @@ class Fork:
     stubbed: list[UnrecordedCall] = field(default_factory=list)
     today: list[UnrecordedCall] = field(default_factory=list)
     stale: list[UnrecordedCall] = field(default_factory=list)
+    stand_in: list[UnrecordedCall] = field(default_factory=list)
+    simulated: list[UnrecordedCall] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        lists = ("held", "stubbed", "today", "stale")
+        lists = ("held", "stubbed", "today", "stale", "stand_in", "simulated")
         return vars(self) | {name: list(map(vars, getattr(self, name))) for name in lists}
 
 
@@ -179,9 +181,10 @@ def _differences(cassette: Cassette, again: Cassette, plan: Plan) -> Iterator[st
 
 
 def _fork(parent: Cassette, run: Cassette, ran: RerunResult, path: str) -> Fork:
-    probe = Probe(ran.plan, run, None)
+    probe = Probe(replace(ran.plan, fork_at=run.metadata[EDITS][-1]["fork_at"]), run, None)
     reason = wording().explain(probe.stop, parent.path) if probe.stop else None if run.finish else ran.fault
-    return Fork(path, _flags(run), reason, probe.held, probe.listed("stub"), probe.listed("today"), probe.stale)
+    stubbed, today, stand_in, simulated = map(probe.listed, ("stub", "today", "stand-in", "simulated"))
+    return Fork(path, _flags(run), reason, probe.held, stubbed, today, probe.stale, stand_in, simulated)
 
 
 def _flags(run: Cassette) -> list[str]:

@@ -15,7 +15,9 @@ from replaykit.engine import edits as editing, jsonpath
 from replaykit.engine.plan import Edit, Plan
 from replaykit.errors import ReplaykitError
 from replaykit.experiments import fork_points
-from replaykit.experiments.probes import Prober, error_for
+from replaykit.experiments.basis import Basis
+from replaykit.experiments.early_stop import EarlyStop
+from replaykit.experiments.probes import Probe, Prober, UnrecordedCall, error_for
 from replaykit.providers import Json
 from replaykit.statistics import Arm, fisher_p_value
 
@@ -45,7 +47,7 @@ def faults_of(cassette: Cassette, plan: Plan) -> Iterator[Fault]:
             yield from _errors(step)
             if step.text and not step.tool_calls and step is not steps[-1]:
                 yield Fault(step, "lost", [Edit(str(step.n), "text", [], "")])
-        elif plan.effects.get(step.name, step.start.effect) != "local":
+        elif plan.effects.get(step.name, step.start.effect) != "local" and step.kind != "input":
             if not step.start.inferred:  # It has run by the time that its step begins, and cannot be made to raise.
                 yield from _errors(step)
             yield from _bad_results(step, steps, choices)
@@ -120,7 +122,7 @@ class Injected:
 
 
 @dataclass
-class Stress(Displayed):
+class Stress(Basis, Displayed):
     """How a passing run fares when it is run again, with and without faults."""
 
     consistency: Arm = field(default_factory=Arm)
@@ -131,8 +133,10 @@ class Stress(Displayed):
     probes: int = 0
     model_calls: int = 0
     continuation: str | None = None
-    """Is "transcript" if an import was continued without the agent's code."""
-    sandbox: str = "none"
+    tokens: int = 0
+    held: list[UnrecordedCall] = field(default_factory=list)
+    stubbed: list[UnrecordedCall] = field(default_factory=list)
+    today: list[UnrecordedCall] = field(default_factory=list)
 
     @property
     def pass_k(self) -> dict[int, float]:
@@ -140,15 +144,21 @@ class Stress(Displayed):
 
     def to_json(self) -> dict[str, Any]:
         faults = [fault.to_json() for fault in self.faults]
-        return vars(self) | {"consistency": self.consistency.to_json(), "pass_k": self.pass_k, "faults": faults}
+        return super().to_json() | {"consistency": self.consistency.to_json(), "pass_k": self.pass_k, "faults": faults}
 
 
 _SCREEN = 3
 """A fault is called survived once so many probes pass and none fails."""
 _ROUNDS = (5, 10)
 _SHRINK_TRIES = 16
+_HELD_BEFORE_STOPPING = 20
 
 _Trial = tuple[int, Sequence[Edit]]
+
+
+def first_probes(cassette: Cassette, faults: Sequence[Fault], samples: int) -> list[int]:
+    """The fork points of those that are run whatever comes of them."""
+    return [2] * samples + [fork_points.after(cassette, fault.step) for fault in faults] * _SCREEN
 
 
 class Injector:
@@ -158,7 +168,8 @@ class Injector:
         # Each fault strikes once, so that an agent which retries can recover.
         prober.base = replace(prober.base, once=True)
         self._prober, self._budget, self._progress = prober, budget, progress
-        self._answer = Stress()
+        self._answer = Stress(sandbox=prober.sandbox)
+        self._early = EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold)
         self._arms: dict[str, Arm] = defaultdict(Arm)
         self._reasons: dict[str, str] = {}
 
@@ -233,10 +244,14 @@ class Injector:
         def plans() -> Iterator[Plan]:
             for trial in {_key(trial): trial for trial in trials}.values():
                 for _ in range(min(count - self._arms[_key(trial)].total, self._budget - answer.probes)):
+                    if why := self._early.reason:
+                        self._reasons[_key(trial)] = why
+                        break
                     answer.probes += 1
                     yield self._prober.plan(trial[0], edits=list(trial[1]))
 
-        for probe in self._prober.run(plans()):
+        for probe in map(Probe.firm, self._prober.run(plans())):
+            self._early.add(probe)
             key = _key((probe.plan.fork_at or 0, probe.plan.edits))
             passed, reason = probe.passed, probe.reason
             if passed is not None and len(probe.applied) < len(probe.plan.edits):
@@ -244,7 +259,7 @@ class Injector:
             self._arms[key].add(passed)
             if reason:
                 self._reasons[key] = reason
-            answer.model_calls += len(probe.draws)
+            answer.count(probe)
             self._progress(answer)
         return [self._arms[_key(trial)] for trial in trials]
 

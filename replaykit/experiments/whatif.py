@@ -11,15 +11,18 @@ from replaykit.display import Displayed
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit, Plan
 from replaykit.errors import ReplaykitError
-from replaykit.experiments.probes import Probe, Prober, UnrecordedCall, as_json, distinct, error_for
+from replaykit.experiments.basis import Basis
+from replaykit.experiments.early_stop import EarlyStop
+from replaykit.experiments.probes import Probe, Prober, UnrecordedCall, error_for
 from replaykit.statistics import Arm, fisher_p_value
 
 _HOPELESS = 3
 """So many probes that ran out of time, with none that finished, end an arm."""
+_HELD_BEFORE_STOPPING = 5
 
 
 @dataclass
-class WhatIf(Displayed):
+class WhatIf(Basis, Displayed):
     """The answer to a what-if: how often the edited forks passed, beside an unedited control."""
 
     fork_at: int
@@ -29,26 +32,25 @@ class WhatIf(Displayed):
     held: list[UnrecordedCall] = field(default_factory=list)
     stubbed: list[UnrecordedCall] = field(default_factory=list)
     today: list[UnrecordedCall] = field(default_factory=list)
-    """Reads that were answered by today's world, not the incident's."""
     reason: str | None = None
-    """Why probes were inconclusive, if any were."""
+    """Why probes were inconclusive or could not be trusted, if any were."""
     model_calls: int = 0
     tokens: int = 0
     outputs: dict[str, str] = field(default_factory=dict)
     """The commonest output of each arm."""
     saved: list[str] = field(default_factory=list)
     continuation: str | None = None
-    """Is "transcript" if an import was continued without the agent's code."""
-    sandbox: str = "none"
-    """How the probes were confined: "namespaces", "landlock" or "none"."""
-    sandboxed: list[UnrecordedCall] = field(default_factory=list)
-    """Tool calls that ran in a fork's private world."""
-    stale: list[UnrecordedCall] = field(default_factory=list)
-    """Answers that a fork's own writes may have outdated. A probe that fails after one is inconclusive."""
+    distrusted: dict[str, Arm] = field(default_factory=dict)
+    """Of each arm, the probes that rest on a poor simulator or a wrong stand-in. The verdict does not count them."""
+
+    def firm(self, name: str) -> Arm:
+        """An arm, with the probes that cannot be trusted as inconclusive."""
+        arm, doubted = getattr(self, name), self.distrusted.get(name, Arm())
+        return Arm(arm.passed - doubted.passed, arm.failed - doubted.failed, arm.inconclusive + doubted.total)
 
     @property
     def verdict(self) -> Literal["yes", "no", "sometimes", "inconclusive"]:
-        arm = self.edited
+        arm = self.firm("edited")
         if 10 * arm.passed >= 9 * arm.total > 0:
             return "yes"
         if 10 * arm.failed >= 9 * arm.total > 0:
@@ -60,7 +62,8 @@ class WhatIf(Displayed):
         """How the edited arm compares with the control, if chance cannot account for it (p < 0.05)."""
         if self.control is self.edited:
             return None
-        for name, high, low in (("better", self.edited, self.control), ("worse", self.control, self.edited)):
+        edited, control = self.firm("edited"), self.firm("control")
+        for name, high, low in (("better", edited, control), ("worse", control, edited)):
             # Each inconclusive probe counts against the claim.
             doubted = Arm(high.passed, high.total - high.passed), Arm(low.total - low.failed, low.failed)
             if fisher_p_value(*doubted) < 0.025:
@@ -69,9 +72,8 @@ class WhatIf(Displayed):
 
     def to_json(self) -> dict[str, Any]:
         arms = {name: getattr(self, name).to_json() for name in ("edited", "control")}
-        calls = {name: as_json(getattr(self, name)) for name in ("stubbed", "today", "sandboxed", "stale")}
-        calls["held"] = list(map(vars, self.held))
-        return {"verdict": self.verdict, "difference": self.difference} | vars(self) | arms | calls
+        arms["distrusted"] = {name: arm.total for name, arm in self.distrusted.items()}
+        return {"verdict": self.verdict, "difference": self.difference} | super().to_json() | arms
 
 
 def has_control(base: Plan, edits: Sequence[Edit]) -> bool:
@@ -95,11 +97,16 @@ def ask(
     tally = _Tally(answer, edits, prober.cassette)
     arm_of: dict[int, str] = {}
     given_up: Counter[str] = Counter()
+    early = {name: EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold) for name in changes}
+    stopped: dict[str, str] = {}
 
     def plans() -> Iterator[Plan]:
         for _ in range(samples):
             for name, change in changes.items():
-                if given_up[name] >= _HOPELESS and not arms[name].finished:
+                # A control is of no use without the edited arm.
+                if why := stopped.get(name) or early["edited"].reason or early[name].reason:
+                    stopped[name] = why
+                if why or (given_up[name] >= _HOPELESS and not arms[name].finished):
                     arms[name].add(None)
                     continue
                 plan = prober.plan(fork_at, **change)
@@ -109,11 +116,13 @@ def ask(
     for probe in prober.run(plans()):
         name = arm_of[probe.plan.sample]
         given_up[name] += probe.timed_out or probe.was_rate_limited
+        early[name].add(probe)
         arms[name].add(tally.count(name, probe))
         if save_to and (path := probe.save(prober.cassette, save_to, name)):
             answer.saved.append(path)
         progress(answer)
     tally.conclude()
+    answer.reason = stopped.get("edited") or stopped.get("control") or answer.reason
     return answer
 
 
@@ -129,13 +138,7 @@ class _Tally:
 
     def count(self, arm: str, probe: Probe) -> bool | None:
         answer, stop = self._answer, probe.stop
-        answer.model_calls += len(probe.draws)
-        answer.tokens += probe.tokens
-        answer.held = distinct(answer.held + probe.held)
-        answer.stubbed = distinct(answer.stubbed + probe.listed("stub"))
-        answer.today = distinct(answer.today + probe.listed("today"))
-        answer.sandboxed = distinct(answer.sandboxed + probe.listed("sandbox"))
-        answer.stale = distinct(answer.stale + probe.stale)
+        answer.count(probe)
         if stop and stop.kind in ("divergence", "unsafe", "edit") and arm == "edited":
             # With no draw to make one probe differ from the next, the others would meet the same end.
             if not probe.draws:
@@ -147,6 +150,9 @@ class _Tally:
             self._reached_the_end |= passed is not None
             if passed is not None and len(probe.applied) < len(self._edits):
                 passed, reason = None, "Some runs never reached an edited step."
+        if probe.distrust and passed is not None:
+            answer.distrusted.setdefault(arm, Arm()).add(passed)
+            self._reasons[probe.distrust] += 1
         if reason:
             self._reasons[reason] += 1
         elif probe.cassette:

@@ -16,7 +16,7 @@ from replaykit.recording.programs import NAME_ONE, Program
 PROGRAM = Program("module", "replaykit.interop.transcript_agent", [])
 NOTE = (
     "This is a transcript continuation: the agent's code did not run. The model went on from the recorded "
-    "messages, tools gave only their recorded results, and the user's later turns were repeated as recorded."
+    "messages. Tools and the user's later turns gave only their recorded results, unless they were simulated."
 )
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}

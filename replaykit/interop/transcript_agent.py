@@ -7,6 +7,7 @@ from collections import deque
 
 import httpx
 
+from replaykit.capture import people
 from replaykit.capture.agents import acting
 from replaykit.capture.steps import wait
 from replaykit.cassette.codec import exceptions
@@ -16,6 +17,7 @@ from replaykit.engine import scope as scopes
 from replaykit.engine.divergence import Stop
 from replaykit.engine.imported.message_matching import gist
 from replaykit.engine.rerun import Rerun
+from replaykit.engine.standard_input import USER
 from replaykit.interop import chat
 from replaykit.interop.continuation import Conversation, ConversationTurn, reply_of
 from replaykit.providers import APIS, Json, Message, ToolCall, reasoning
@@ -56,10 +58,10 @@ class _Loop:
                     is_edited = self._use_tools(reply.tool_calls, turn if is_as_recorded else None)
                     if is_last and not is_edited:
                         return said  # The program stopped here, as on handing over to a person.
-                    self._add(turn.added if turn and is_as_recorded else [])
-                elif self._later:
-                    self._add(self._later.popleft())
+                    goes_on = self._add(turn.added if turn and is_as_recorded else [])
                 else:
+                    goes_on = self._add(self._later.popleft()) if self._later else self._hear(None)
+                if not goes_on:
                     return said
 
     def _take_input(self) -> None:
@@ -97,14 +99,24 @@ class _Loop:
             self._messages.append(chat.spelled(Message("tool", text, call_id=call.id)))
         return any(outcome.edited for outcome in outcomes)
 
-    def _add(self, messages: list[Message]) -> None:
+    def _add(self, messages: list[Message]) -> bool:
+        """False if the person has left instead."""
         for message in messages:
             if message.role == "user" and self._inputs and at(self._inputs[0].result, "text") == message.text:
                 with acting(self._inputs.popleft().agent):
-                    message = Message(
-                        "user", as_text(at(self._answer(Call("input", "input", effect="read")).value, "text"))
-                    )
-            self._messages.append(chat.spelled(message))
+                    if not self._hear(message.text):
+                        return False
+            else:
+                self._messages.append(chat.spelled(message))
+        return True
+
+    def _hear(self, recorded: str | None) -> bool:
+        """Add the person's next turn, if there is one."""
+        scope = scopes.current()
+        assert scope
+        if (text := people.turn(scope, USER, {}, recorded)) is not None:
+            self._messages.append(chat.spelled(Message("user", as_text(text))))
+        return text is not None
 
     def _answer(self, call: Call) -> Outcome:
         scope = scopes.current()

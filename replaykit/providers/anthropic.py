@@ -17,6 +17,8 @@ _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _NEVER_BINDS = re.compile(r"claude-(3|(haiku|sonnet|opus)-4)")
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
+_ANY_MODELS_TOKENS = 4096
+"""The API requires a limit on the reply, and every model takes this one."""
 
 
 class Anthropic(Api):
@@ -42,6 +44,10 @@ class Anthropic(Api):
                     said = [block for block in blocks if block.get("type") != "tool_use"]
                     messages.append(Message(role, common.text_of(said, role), _calls(blocks)))
         return messages
+
+    def question(self, like: Json, text: str, temperature: float | None = None, max_tokens: int | None = None) -> Json:
+        request = super().question(like, text, temperature, max_tokens or _ANY_MODELS_TOKENS)
+        return {**request, **present({"anthropic_version": at(like, "anthropic_version")})}  # For Vertex.
 
     def _results(self, request: Json) -> list[Object]:
         blocks = (block for message in objects(at(request, "messages")) for block in _blocks(message))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from replaykit.providers import sse, urls
-from replaykit.providers.json_access import Json as Json, Object, array, at, obj, parse, string
+from replaykit.providers.json_access import Json as Json, Object, array, at, obj, parse, present, string
 
 Earlier = Callable[[str], tuple[Json, Json] | None]
 """Given the id of a reply, the request and reply bodies of that call, if they are known."""
@@ -104,6 +104,11 @@ class Api(ABC):
         """The request with one more user message at the end of the conversation."""
         note = {"role": "user", "content": text}
         return {**obj(request), "messages": [*array(at(request, "messages")), note]}
+
+    def question(self, like: Json, text: str, temperature: float | None = None, max_tokens: int | None = None) -> Json:
+        """A request that holds only this text, for the server that took the request `like`."""
+        settings = {"model": at(like, "model"), "temperature": temperature, "max_tokens": max_tokens}
+        return self.with_note(present(settings), text)
 
     def with_results(self, request: Json, texts: Mapping[int, str]) -> Json:
         """The request with other texts for some tool results, each known by its position among them."""

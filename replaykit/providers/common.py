@@ -147,13 +147,13 @@ def chain(request: Json, previous: Callable[[Json], str], earlier: Earlier) -> l
     return list(reversed(calls.values()))
 
 
-def estimate_tokens(api: Api, request: Json, reply: Reply) -> int:
+def usage_or_estimate(api: Api, request: Json, reply: Reply) -> Usage:
     """A call's tokens. What the server did not count, as for many streams, is estimated from the text alone."""
     read, written = (reply.usage.input, reply.usage.output) if reply.usage else (0, 0)
     if not read:
         said = (text for message in api.messages(request) for text in (message.text, *_spelled(message.tool_calls)))
         read = _count([*said, as_text(api.tools(request) or "")])
-    return read + (written or _count([reply.text, reply.thinking, *_spelled(reply.tool_calls)]))
+    return Usage(read, written or _count([reply.text, reply.thinking, *_spelled(reply.tool_calls)]))
 
 
 def _spelled(calls: Iterable[ToolCall]) -> list[str]:

@@ -7,7 +7,19 @@ from itertools import groupby
 
 from replaykit.providers import common, sse, urls
 from replaykit.providers.base import Api, Earlier, Json, Message, Reply, ToolCall
-from replaykit.providers.json_access import Object, array, as_text, at, integer, obj, objects, parse, string, without
+from replaykit.providers.json_access import (
+    Object,
+    array,
+    as_text,
+    at,
+    integer,
+    obj,
+    objects,
+    parse,
+    present,
+    string,
+    without,
+)
 
 _CONTENTS = common.key("contents", r"[\[{]")
 _UNSIGNED = "skip_thought_signature_validator"
@@ -59,6 +71,10 @@ class Gemini(Api):
     def with_note(self, request: Json, text: str) -> Json:
         note = {"role": "user", "parts": [{"text": text}]}
         return {**obj(request), "contents": [*objects(at(request, "contents")), note]}
+
+    def question(self, like: Json, text: str, temperature: float | None = None, max_tokens: int | None = None) -> Json:
+        # No limit on the reply, because thinking counts against it.
+        return self.with_note({"generationConfig": present({"temperature": temperature})}, text)
 
     def _results(self, request: Json) -> list[Object]:
         parts = (part for content in objects(at(request, "contents")) for part in objects(content.get("parts")))

@@ -67,6 +67,10 @@ class OpenAIResponses(Api):
     def with_note(self, request: Json, text: str) -> Json:
         return {**obj(request), "input": [*_input(request), {"role": "user", "content": text}]}
 
+    def question(self, like: Json, text: str, temperature: float | None = None, max_tokens: int | None = None) -> Json:
+        settings = {"model": at(like, "model"), "temperature": temperature, "max_output_tokens": max_tokens}
+        return self.with_note(present(settings) | {"store": False}, text)
+
     def _results(self, request: Json) -> list[Object]:
         return [item for item in _input(request) if string(item, "type").endswith("_output")]
 

@@ -33,7 +33,9 @@ def assert_pass_rate(
     __tracebackhide__ = True
     bounds = _bounds(_USUAL if at_least is None and at_most is None else at_least, at_most)
     with as_failure(), outside():
-        answer = api.whatif(cassette, edits, raises=raises, from_step=from_step, samples=samples, **probing)
+        answer = api.whatif(
+            cassette, edits, raises=raises, from_step=from_step, samples=samples, dry_run=False, **probing
+        )
     _check(answer, *bounds)
     return answer
 
@@ -65,7 +67,7 @@ def assert_fixed(
 
 def _from_first_difference(cassette: Source, step: int, samples: int | None, probing: Probing) -> WhatIf:
     try:
-        return api.whatif(cassette, from_step=step, samples=samples, **probing)
+        return api.whatif(cassette, from_step=step, samples=samples, dry_run=False, **probing)
     except Divergence as error:
         # Among concurrent steps, the first to be seen to differ may not be the one with the lowest number.
         if error.step is None or not 1 < error.step < step:
@@ -82,7 +84,7 @@ def _bounds(low: float | None, high: float | None) -> tuple[float, float]:
 
 def _check(answer: WhatIf, low: float, high: float, preface: str = "") -> None:
     __tracebackhide__ = True
-    arm = answer.edited
+    arm = answer.firm("edited")
     least, most = arm.passed / arm.total, (arm.total - arm.failed) / arm.total
     if low <= least and most <= high:
         return
@@ -92,7 +94,7 @@ def _check(answer: WhatIf, low: float, high: float, preface: str = "") -> None:
         f"{preface}{'' if is_settled else 'Inconclusive: '}{arm.passed} of {arm.total} runs passed, and {needed} must "
         "(95% interval {:.0%}-{:.0%}).".format(*arm.interval)
     ]
-    if answer.control is not arm:
+    if answer.control is not answer.edited:
         lines.append(f"Without the change, {answer.control.passed} of {answer.control.total} passed.")
     if arm.inconclusive:
         lines.append(f"{arm.inconclusive} could not finish. {answer.reason}")

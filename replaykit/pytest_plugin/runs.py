@@ -110,6 +110,9 @@ class _ExtendingPolicy(Policy):
     """Whether a call was made for real."""
 
     def decide(self, call: Call, scope: Scope, stub: Stub | None = None) -> Decision:
+        if call.kind == "input" and stub:  # The test gives the answers to its own interrupts.
+            self.is_new |= self.people.claim(call, stub()) is None
+            return Decision(call)
         recorded_step = None if scope.live else self.matcher.claim(call, scope.lane.name)
         recorded = recorded_step and recorded_step.outcome
         if recorded_step and (call.effect in RERUN_EFFECTS or call.inferred):

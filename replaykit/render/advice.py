@@ -49,6 +49,9 @@ class CommandLine(Wording):
     def stub(self, name: str) -> str:
         return f"--stub {shlex.quote(name)}=VALUE"
 
+    def simulate(self, name: str) -> str:
+        return f"--simulate {shlex.quote(name)}"
+
     def edit(self, target: str) -> str:
         return f"--set {shlex.quote(f'{target}=VALUE')}"
 

@@ -14,15 +14,17 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps
 from replaykit.diagnostics.findings import Diagnosis
 from replaykit.diagnostics.grounding import Grounding
+from replaykit.experiments.basis import Basis
 from replaykit.experiments.blame import Blame
-from replaykit.experiments.probes import UnrecordedCall
+from replaykit.experiments.dry_run import DryRun
 from replaykit.experiments.replay import Replay
 from replaykit.experiments.stress import Stress
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation
 from replaykit.providers import Json
 from replaykit.render.advice import why_it_ended
-from replaykit.render.step_text import said
+from replaykit.render.reports.basis import spent
+from replaykit.render.step_text import said, source
 from replaykit.statistics import Arm
 from replaykit.text import one_line, plural, printable
 
@@ -33,7 +35,6 @@ _CELL = f"text-align:left;vertical-align:top;padding:4px 10px;border-top:1px sol
 _ROWS = 100
 _LONGEST = 5000
 _MESSAGES = 20
-_SOURCES = {"stub": "stubbed", "today": "today's world", "sandbox": "sandbox"}
 _KINDS = {"input": PLAIN, "model": "56,139,253", "tool": "163,113,247", "http": "18,165,148"}
 _COLOURS = {"yes": GOOD, "survived": GOOD, "not_failed": GOOD, "no": BAD, "broke": BAD, "high": BAD, "low": PLAIN}
 _COLOURS |= {"pass": GOOD, "fail": BAD}
@@ -114,8 +115,7 @@ def _what_if(answer: WhatIf) -> str:
         has_control and answer.edited.finished and line(_DIFFERENCES[answer.difference]),
         answer.reason and line(badge("inconclusive probes", UNSURE), answer.reason),
         _caveat(answer.continuation),
-        *_unrecorded(answer, answer.stubbed),
-        line(dim(f"{plural(answer.model_calls, 'model call')}, {plural(answer.tokens, 'token')}")),
+        *_basis(answer),
     )
 
 
@@ -145,8 +145,7 @@ def _blame(answer: Blame) -> str:
         rescue and line("The smallest change found that saves it: ", one_line(rescue.description, 400)),
         rescue and table([("changed", *_rate(rescue.edited)), ("unchanged", *_rate(rescue.control))]),
         _caveat(answer.continuation),
-        *_unrecorded(answer),
-        line(dim(f"{plural(answer.probes, 'probe')}, {plural(answer.model_calls, 'model call')}")),
+        *_basis(answer, plural(answer.probes, "probe")),
     )
 
 
@@ -165,7 +164,18 @@ def _stress(answer: Stress) -> str:
             ),
             ("step", "call", "fault", "verdict", "edit"),
         ),
-        line(dim(f"{plural(answer.probes, 'probe')}, {plural(answer.model_calls, 'model call')}")),
+        *_basis(answer, plural(answer.probes, "probe")),
+    )
+
+
+@draw.register
+def _dry_run(answer: DryRun) -> str:
+    rows = ((code(tool.name), tool.answered_by, tool.reason) for tool in answer.tools)
+    return card(
+        table(rows, ("tool", "a new call gets", "why")),
+        line(answer.estimate),
+        *map(line, answer.problems),
+        answer.configuration and line(code(answer.configuration)),
     )
 
 
@@ -225,10 +235,13 @@ def _rate(arm: Arm) -> tuple[Html, Html]:
     return bar, tag("span", f"{arm.passed}/{arm.total} pass{unsure} ", interval, style="white-space:nowrap")
 
 
-def _unrecorded(answer: WhatIf | Blame, stubbed: Sequence[UnrecordedCall] = ()) -> list[Html]:
-    kinds = {"held": answer.held, "stubbed": stubbed, "today's world": answer.today, "may be stale": answer.stale}
+def _basis(answer: Basis, *more: str) -> list[Html]:
+    kinds = {"held": answer.held, "stubbed": answer.stubbed, "today's world": answer.today}
+    kinds |= {"stand-in": answer.stand_in, "simulated": answer.simulated, "may be stale": answer.stale}
     texts = ((kind, f"{call.name} {dumps(call.request)}") for kind, calls in kinds.items() for call in calls[:10])
-    return [line(badge(kind, UNSURE), code(one_line(text, 200))) for kind, text in texts]
+    lines = [line(badge(kind, UNSURE), code(one_line(text, 200))) for kind, text in texts]
+    lines += [line(answer.simulation.summary)] if answer.simulation else []
+    return [*lines, line(dim(", ".join([*more, *spent(answer)])))]
 
 
 def _timeline(steps: Sequence[Step]) -> Html:
@@ -277,7 +290,7 @@ def _step(one: Step) -> str:
 
 def _title(one: Step) -> Html:
     end = one.end
-    marks = filter(None, ["edited" if end.edited else "", _SOURCES.get(end.source)]) if end else ()
+    marks = filter(None, ["edited" if end.edited else "", source(one)]) if end else ()
     name = one.name != one.kind and f"{one_line(one.name, 60)} "
     return tag("span", badge(one.kind, _KINDS[one.kind]), name, *(badge(mark, UNSURE) for mark in marks))
 

@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 
+from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps
 from replaykit.providers import Json, ToolCall
+
+_SOURCES = {"stub": "stubbed", "today": "today's world"}
+
+
+def source(step: Step, run: Cassette | None = None) -> str | None:
+    """Where its answer came from. "live" is worth saying only of a `run` that is a fork."""
+    if step.source is None or (step.source == "live" and not (run and run.header.parent)):
+        return None
+    return _SOURCES.get(step.source, step.source)
 
 
 def plain(value: Json) -> str:

@@ -5,10 +5,11 @@ which that Python may lack until `Setup.spare_path` is added.
 """
 
 import json
+import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from replaykit.engine.plan import Edit, Plan, World
+from replaykit.engine.plan import Edit, Plan, StandIn, World
 from replaykit.recording.programs import Program
 from replaykit.sandbox.patches import FileState
 from replaykit.sandbox.spec import Spec
@@ -64,6 +65,11 @@ class Job:
         """Where a probe notes the seconds that it waits for a rate limit, which do not count against `timeout`."""
         return f"{self.stem}.waits"
 
+    @property
+    def simulated(self) -> str:
+        """Where the probes of one pool share the simulator's replies."""
+        return os.path.join(os.path.dirname(self.stem), "simulated")
+
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
 
@@ -72,6 +78,7 @@ class Job:
         job = cls(**(data := json.loads(text)))
         plan, spec = data["plan"], data["sandbox"]
         plan |= {"edits": [Edit(**edit) for edit in plan["edits"]], "world": plan["world"] and World(**plan["world"])}
+        plan["stand_in"] = plan["stand_in"] and StandIn(**plan["stand_in"])
         if spec:
             spec["start"] = {path: FileState(*state) for path, state in spec["start"].items()}
         return replace(job, plan=Plan(**plan), sandbox=spec and Spec(**spec))

@@ -20,6 +20,8 @@ class RerunResult:
     """Why it has no closing line."""
     timed_out: bool = False
     files: PrivateFiles = field(default_factory=PrivateFiles)
+    stand_in_fault: str | None = None
+    """How its stand-in failed, if it had one and it did."""
 
 
 class Pool(Protocol):

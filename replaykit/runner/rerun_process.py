@@ -12,6 +12,7 @@ from typing import Any
 
 from replaykit import capture
 from replaykit.capture import concurrency, file_events, stdio
+from replaykit.capture.tools import known_as, marked
 from replaykit.cassette import writer
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.interaction import Outcome
@@ -19,7 +20,7 @@ from replaykit.cassette.reader import load
 from replaykit.cassette.redaction.redactor import redactor_here
 from replaykit.debugger import breakpoints
 from replaykit.debugger.debug_run import DebugRun
-from replaykit.engine import edits
+from replaykit.engine import edits, stand_in
 from replaykit.engine.boundary import Refusal
 from replaykit.engine.divergence import Stop
 from replaykit.engine.rerun import Rerun, policy_for
@@ -31,9 +32,13 @@ from replaykit.runner.execution import supervise
 from replaykit.runner.job import Job, Setup
 from replaykit.runner.path_redirects import redirect
 from replaykit.sandbox.spec import Spec
+from replaykit.simulation.replies import SharedReplies
+from replaykit.simulation.simulator import Simulator
 
 REAL_CHANGES = "real files changed"
 """The key of the cassette's metadata that lists them."""
+MARKED = "marked tools"
+"""The key of a rehearsal's metadata that gives the name and effect of each, and whether it has a stub."""
 
 
 def follow_real_changes(run: Rerun) -> None:
@@ -91,6 +96,10 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
     is_probe = job.timeout is not None
     waits = os.open(job.waits, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600) if is_probe else None
     printed = os.dup(1) if is_probe and not plan.is_rehearsal else None
+    replies = SharedReplies(job.simulated) if plan.simulate else None
+    if plan.stand_in:
+        stand_in.adopt(plan.stand_in, cassette, redactor)
+        os.environ.update(plan.stand_in.variables)  # For subprocesses, and for drivers that read them from C.
     spec, sandbox, fault = job.sandbox, None, None
     if spec:
         from replaykit.sandbox import confined
@@ -102,6 +111,8 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
     policy = policy_for(cassette, plan, redactor, dict(os.environ))
     run = (DebugRun if plan.breaks else Rerun)(log, policy, sandbox)
     run.owns_process = True
+    if replies:
+        run.simulate = Simulator(run, replies, job.timeout).answer
     if spec is None:
         follow_real_changes(run)
     elif spec.prefix and sandbox:
@@ -116,6 +127,9 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
         output = printed and os.pread(printed, os.fstat(printed).st_size, 0).decode(errors="replace")
         if plan.fork_at is None and not run.finished:
             starting_files.note_modules(run, cassette)
+        if plan.is_rehearsal and not run.finished:
+            specs = (known_as(name, function) for name, function in marked.items())
+            run.put_metadata(MARKED, [[spec.name, spec.effect, spec.has_stub] for spec in specs])
         run.finish(status, error, output if isinstance(output, str) else None)
 
     def leave() -> None:

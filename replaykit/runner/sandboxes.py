@@ -93,7 +93,7 @@ class Confinement:
 
     def prepare(self, plan: Plan) -> Spec | None:
         hosts = [name for name in plan.allow if " " not in name]  # The others name HTTP steps.
-        return self._sandbox.prepare(hosts) if self._sandbox else None
+        return self._sandbox.prepare(hosts, plan.stand_in.addresses if plan.stand_in else ()) if self._sandbox else None
 
     def collect(self, spec: Spec | None) -> PrivateFiles:
         changed: dict[str, FileState] = self._sandbox.collect(spec) if self._sandbox and spec else {}

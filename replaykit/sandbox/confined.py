@@ -59,6 +59,10 @@ class Confined:
     def open_connections(self) -> list[str]:
         return [address for inode, address in self._ask("connections") if inode not in self._decoys]
 
+    def stand_in_connections(self) -> tuple[list[str], list[str]]:
+        made, still_open = self._ask("stand-in") or ([], [])
+        return made, still_open
+
     def _tell(self, *message: object) -> None:
         with self._lock, contextlib.suppress(OSError):  # With no monitor, the kernel refuses all that it would ask.
             self._channel.send(json.dumps(message).encode())

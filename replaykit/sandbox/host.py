@@ -62,12 +62,13 @@ class Sandbox:
             with contextlib.suppress(OSError):
                 patches.remove(spec.layer)
 
-    def prepare(self, allowed: Sequence[str]) -> Spec:
+    def prepare(self, allowed: Sequence[str], stand_in: Sequence[str] = ()) -> Spec:
         """For a process that is about to start, and may connect to these hosts."""
         tag = 2**40 + secrets.randbits(40)
         os.mkdir(layer := os.path.join(self._folder, f"layer-{tag:x}"))
         overlaid = _outermost(self._usual)
         spec = Spec(self._level, layer, self._copied, overlaid, self._start, self._name, tag, self._own_network)
+        spec = replace(spec, stand_in=list(stand_in))
         self._waiting[tag] = spec, allowed
         return spec
 
@@ -208,6 +209,8 @@ class Monitor:
                     self._refusals.clear()
                 case ["connections"]:
                     channel.send(json.dumps(list(self._network.open_connections().items())).encode())
+                case ["stand-in"]:
+                    channel.send(json.dumps(self._network.stand_in_connections()).encode())
         except (OSError, ValueError):
             return False
         return True

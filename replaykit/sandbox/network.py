@@ -58,6 +58,8 @@ class NetworkRules:
         self._swapped: set[int] = set()
         self._unwatched: dict[int, str] = {}
         """By inode, connections whose traffic no adapter sees."""
+        self._to_stand_in: dict[int, str] = {}
+        self._newly_to_stand_in: set[str] = set()
         self._readers: set[int] = set()
         """The processes that live reads started."""
         self._bystanders: set[int] = set()
@@ -82,6 +84,13 @@ class NetworkRules:
         self._unwatched = {inode: name for inode, name in self._unwatched.items() if inode in held}
         return self._unwatched
 
+    def stand_in_connections(self) -> tuple[list[str], list[str]]:
+        """The addresses that were connected to since the last call, and those of the connections that are open."""
+        held = set(processes.sockets(self._spec.tag)) if self._to_stand_in else set()
+        self._to_stand_in = {inode: name for inode, name in self._to_stand_in.items() if inode in held}
+        made, self._newly_to_stand_in = self._newly_to_stand_in, set()
+        return sorted(made), sorted(set(self._to_stand_in.values()))
+
     def rule(self, call: Notification) -> int | None:
         """The error that the call is to end with, if it is not to go on."""
         self._has_listened |= call.name == "listen"
@@ -96,6 +105,10 @@ class NetworkRules:
             return None
         if protocol == "udp" and call.name == "connect" and address.port == 0:
             return None  # The C library sorts addresses this way, and sends nothing.
+        if name := next((a for a in self._spec.stand_in if is_allowed_address(str(address), [a], _resolved)), None):
+            self._to_stand_in[self._let_out(call, address, protocol)] = name
+            self._newly_to_stand_in.add(name)
+            return None
         if self._is_permitted(call.thread, address):
             self._let_out(call, address, protocol)
             return None
@@ -107,7 +120,7 @@ class NetworkRules:
         return errno.ECONNREFUSED
 
     def _is_permitted(self, thread: int, address: _Address) -> bool:
-        if address.is_resolver and (self._reach != "nothing" or self._allowed):
+        if address.is_resolver and (self._reach != "nothing" or self._allowed or _has_names(self._spec.stand_in)):
             return True
         # A subprocess that a tool left running gets nothing from a model call that happens to be under way.
         is_the_programs = os.path.exists(f"/proc/{self._pid}/task/{thread}")
@@ -202,6 +215,12 @@ def _inode(thread: int, descriptor: int) -> int:
 def _flags(thread: int, descriptor: int) -> int:
     with open(f"/proc/{thread}/fdinfo/{descriptor}") as file:
         return int(file.read().split()[3], 8)
+
+
+def _has_names(addresses: Sequence[str]) -> bool:
+    """Whether any has a host that takes a resolver to find."""
+    hosts = (address.rpartition(":")[0] for address in addresses if not address.startswith("/"))
+    return any(host != "localhost" and ":" not in host and not host.replace(".", "").isdigit() for host in hosts)
 
 
 def _resolved(host: str) -> set[str]:

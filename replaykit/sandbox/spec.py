@@ -28,6 +28,8 @@ class Spec:
     """The name of the abstract socket on which the command listens."""
     tag: int = 0
     own_network: bool = False
+    stand_in: list[str] = field(default_factory=list)
+    """The addresses of the user's stand-in, which the process may always reach."""
 
     @property
     def prefix(self) -> str:

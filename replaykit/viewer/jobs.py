@@ -28,6 +28,7 @@ from replaykit.interop import continuation, open_run
 from replaykit.investigation import Investigation, configured
 from replaykit.options import BLAME_BUDGET, Options
 from replaykit.recording import programs
+from replaykit.text import dollars
 from replaykit.viewer.run_index import RunIndex
 
 _MOST_SAMPLES = 1000
@@ -59,18 +60,19 @@ def command(kind: str, path: str, flags: Sequence[str], options: Sequence[str]) 
 
 
 def of_what_if(answer: WhatIf) -> dict[str, Any]:
-    return _as_text(answer.to_json()) | {"saved": [], "has_control": answer.control is not answer.edited}
+    return _as_text(answer) | {"saved": [], "has_control": answer.control is not answer.edited}
 
 
 def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]:
     again = answer.rescue and command("whatif", path, answer.rescue.flags, options)
-    return _as_text(answer.to_json()) | {"again": again}
+    return _as_text(answer) | {"again": again}
 
 
-def _as_text(answer: dict[str, Any]) -> dict[str, Any]:
-    lists = ("held", "stubbed", "today", "sandboxed", "stale")
-    calls = {name: [f"{call['name']} {dumps(call['request'])}" for call in answer.get(name, ())] for name in lists}
-    return answer | calls | {"caveat": answer["continuation"] and continuation.NOTE}
+def _as_text(answer: WhatIf | Blame) -> dict[str, Any]:
+    lists = ("held", "stubbed", "today", "sandboxed", "stand_in", "simulated", "stale")
+    calls = {name: [f"{call.name} {dumps(call.request)}" for call in getattr(answer, name)] for name in lists}
+    notes = {"simulation": answer.simulation and answer.simulation.summary, "cost": dollars(answer.cost)}
+    return answer.to_json() | calls | notes | {"caveat": answer.continuation and continuation.NOTE}
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,6 @@ class Setting:
     """What the command line said about probing."""
 
     options: Options = field(default_factory=configured)
-    like: Sequence[str] = ()
     candidates: Sequence[Edit] = ()
     shared_words: Sequence[str] = ()
     """The arguments that make a command run and judge the program as the page does."""
@@ -116,7 +117,7 @@ class JobQueue:
         """Refuse a bad option at the start. A run that cannot be probed is no error: it can still be read."""
         PassCheck.of(self.setting.options)
         Roles(self._library.open(0), {}, self.setting.options.roles)
-        for path in self.setting.like:
+        for path in self.setting.options.like:
             open_run(path)
         if self.setting.options.program:
             programs.typed(self.setting.options.program)
@@ -171,7 +172,7 @@ class JobQueue:
             self._advance(question, spent.probes, budget)
 
         def work() -> dict[str, Any]:
-            answer = investigation.blame(setting.like, setting.candidates, None, progress)
+            answer = investigation.blame(setting.candidates, None, progress)
             return of_blame(answer, cassette.path, setting.shared_words)
 
         self._start(question, work)

@@ -38,7 +38,7 @@ def outline(cassette: Cassette, roles: Roles) -> dict[str, Any]:
             {"name": name, "role": roles.of(step).name, "guessed": roles.of(step).guessed}
             for name, step in _first_steps(cassette).items()
         ],
-        "steps": [steps.row(step) for step in cassette.steps],
+        "steps": [steps.row(step, cassette) for step in cassette.steps],
     }
 
 

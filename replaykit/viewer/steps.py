@@ -23,14 +23,14 @@ _KEY = re.compile(r'"(?:role|type)": ?"\w+"|(?<!\\)"\w+":')
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
 
 
-def row(step: Step) -> dict[str, Any]:
+def row(step: Step, cassette: Cassette) -> dict[str, Any]:
     end = step.end
     return {
         **{name: getattr(step, name) for name in ("n", "kind", "name", "agent", "status", "parent", "seconds", "at")},
         "source_id": step.source_id,
         "tokens": step.usage and [step.usage.input, step.usage.output],
         "edited": bool(end and end.edited),
-        "source": end and end.source,
+        "source": step_text.source(step, cassette),
         "preview": one_line(_given(step) or said(step), _PREVIEW),
     }
 

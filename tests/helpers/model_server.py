@@ -17,6 +17,7 @@ not checked.
 
 import base64
 import contextlib
+import copy
 import json
 import secrets
 import threading
@@ -381,6 +382,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_failure(failure["status"], "injected failure", failure["headers"])
 
     def answer(self, server, body):
+        if prompt := simulators_prompt(body):
+            server, simulate = copy.copy(server), server.simulate
+            server.decide = lambda tools, results: simulate(prompt)
         try:
             reply = route(server, self.path.partition("?")[0], body)
         except BadRequest as error:
@@ -396,6 +400,13 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_stream(reply)
 
 
+def simulators_prompt(body):
+    """The one message of a request, in any API, if it is replaykit's simulator that asks."""
+    (*_, last) = body.get("messages") or body.get("contents") or body.get("input") or [{}]
+    text = last.get("content") or last.get("parts", [{}])[0].get("text") if isinstance(last, dict) else None
+    return text if isinstance(text, str) and text.startswith("You play a ") else None
+
+
 class Listener(ThreadingHTTPServer):
     request_queue_size = 128  # with the default of 5, a burst of parallel calls waits on TCP retries
 
@@ -405,6 +416,7 @@ class ModelServer:
 
     def __init__(self):
         self.decide = decide
+        self.simulate = lambda prompt: "UNKNOWN"
         self.requests = []
         self.failures = []
         self.stored = {}  # Responses API: response id -> all items so far
@@ -421,6 +433,11 @@ class ModelServer:
     def __exit__(self, *exception):
         self._listener.shutdown()
         self._listener.server_close()
+
+    @property
+    def prompts(self):
+        """Those of the simulator."""
+        return [prompt for request in self.requests if (prompt := simulators_prompt(request["body"]))]
 
     def fail(self, status, times=1, headers=None):
         """Answer the next `times` requests with an error."""

@@ -1,4 +1,4 @@
-"""LangChain's tools and structured output, and the agent of each LangGraph node."""
+"""LangChain's tools and structured output, the agent of each LangGraph node, and the answers to its interrupts."""
 
 import functools
 import sys
@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from replaykit.capture import patching, plain_functions
+from replaykit.capture import patching, people, plain_functions
 from replaykit.capture.agents import acting
 from replaykit.capture.frameworks import common
 from replaykit.capture.frameworks.common import ToolUse
 from replaykit.capture.tools import announce
 from replaykit.engine import scope as scopes
+from replaykit.engine.run import Scope
 
 _STOCK_NODES = ("agent", "model", "tools", "__start__")
 """These name a part of one agent's loop, not an agent."""
@@ -63,6 +64,27 @@ def adapt_graph(pregel: Any) -> None:
     async def arun(original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         with acting(_agent_of(task)):
             return await original(task, *args, **kwargs)
+
+    # Here the loop has loaded its checkpoint, and so knows the question. A node's `interrupt` runs many times.
+    @patching.wrap(pregel, "_loop.PregelLoop._first")
+    def first(original: Any, loop: Any, /, *args: Any, **kwargs: Any) -> Any:
+        scope, resume = scopes.current(), getattr(loop.input, "resume", None)
+        is_command = isinstance(loop.input, sys.modules["langgraph.types"].Command)
+        is_given = scope and not scope.live and is_command and resume is not None
+        if scope and is_given and (answer := _answered(scope, resume, loop.checkpoint_pending_writes)) is not resume:
+            loop.input = replace(loop.input, resume=answer)
+        return original(loop, *args, **kwargs)
+
+
+def _answered(scope: Scope, resume: Any, writes: list[tuple[str, str, Any]]) -> Any:
+    """Make a step of the answer to each interrupt. Returns `resume` itself, unless an answer was changed."""
+    raised = (value for _, channel, value in writes if channel == "__interrupt__")
+    interrupts = [each for value in raised for each in (value if isinstance(value, list | tuple) else [value])]
+    asked = {getattr(each, "id", None): getattr(each, "value", None) for each in interrupts}
+    if not (isinstance(resume, dict) and resume and resume.keys() <= asked.keys()):
+        return people.turn(scope, "resume", {"interrupt": next(reversed(asked.values()), None)}, resume)
+    answers = {key: people.turn(scope, "resume", {"interrupt": asked[key]}, value) for key, value in resume.items()}
+    return resume if all(answers[key] is resume[key] for key in resume) else answers
 
 
 def _agent_of(task: Any) -> str | None:

@@ -5,7 +5,7 @@ import functools
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -19,14 +19,17 @@ from replaykit.render.advice import CommandLine
 
 if TYPE_CHECKING:
     from replaykit.cassette.cassette import Cassette
+    from replaykit.engine.plan import Edit
     from replaykit.experiments.blame import Blame
+    from replaykit.experiments.dry_run import Workload
     from replaykit.experiments.whatif import WhatIf
+    from replaykit.investigation import Investigation
 
 _QUESTION = ("settings", "raises", "self_check", "reread", "once", "start", "samples")
 
 
 @register("replay run.jsonl --break 5")
-@flags.sharing(flags.ANSWERS, flags.ALLOW)
+@flags.sharing(flags.ANSWERS, flags.LIKE, flags.ALLOW)
 def replay(
     context: typer.Context,
     file: flags.File,
@@ -62,7 +65,7 @@ def replay(
 
 
 @register("whatif run.jsonl --set 5.result.state=settled")
-@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.ALLOW, flags.POOL)
+@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.LIKE, flags.ALLOW, flags.POOL, flags.DRY_RUN)
 def whatif(
     context: typer.Context,
     file: flags.File,
@@ -93,6 +96,8 @@ def whatif(
     edits += [editing.raise_edit(*pair) for pair in flags.pairs("--raise", "STEP=ERROR", raises).items()]
     edits += [*map(editing.self_check_edit, self_check or ()), *map(editing.reread_edit, reread or ())]
     investigation = flags.investigation(context)
+    if investigation.options.dry_run:
+        _dry_run(investigation, investigation.what_if_work(edits, start), as_json)
     with forks_folder(output, for_report=True) as folder:
         with terminal.progress() as advance:
             answer = investigation.what_if(edits, start, folder, lambda *so_far: advance(*answers.so_far(*so_far)))
@@ -107,7 +112,7 @@ def whatif(
 
 
 @register("blame run.jsonl --role auditor=verifier")
-@flags.sharing(flags.SEARCH, flags.CHECKS, flags.ANSWERS, flags.ALLOW, flags.POOL)
+@flags.sharing(flags.SEARCH, flags.CHECKS, flags.ANSWERS, flags.ALLOW, flags.POOL, flags.DRY_RUN)
 def blame(
     context: typer.Context,
     file: Annotated[str, Argument(metavar="FILE|DIR", help="A cassette, or a folder of incidents.")],
@@ -119,18 +124,20 @@ def blame(
     from replaykit import incidents
     from replaykit.render.reports import blame as post_mortem
 
-    like, candidates = flags.hints(context)
+    candidates = flags.edits(context.params["tries"])
     if incidents.is_folder(file):
-        raise typer.Exit(_blame_folder(context, file, output, as_json))
+        raise typer.Exit(_blame_folder(context, file, candidates, output, as_json))
     investigation = flags.investigation(context)
+    if investigation.options.dry_run:
+        _dry_run(investigation, investigation.blame_work(), as_json)
     with forks_folder(output, for_report=False) as folder, terminal.progress() as advance:
-        answer = investigation.blame(like, candidates, folder, lambda *so_far: advance(*post_mortem.so_far(*so_far)))
+        answer = investigation.blame(candidates, folder, lambda *so_far: advance(*post_mortem.so_far(*so_far)))
     terminal.report(answer, as_json, post_mortem.show, investigation.cassette, flags.shared(context))
-    report_if_asked(context, investigation.cassette, answer, flags.typed(context, flags.SEARCH))
+    report_if_asked(context, investigation.cassette, answer, flags.searching(context))
     if answer.verdict == "found" and not as_json:
         further = {}
         if not (output and is_report(output)):
-            page = ["-o", "post-mortem.html", *flags.typed(context, flags.SEARCH)]
+            page = ["-o", "post-mortem.html", *flags.searching(context)]
             further["search again, and write one page to share"] = ["blame", file, *page, *flags.shared(context)]
         if not investigation.continuation:
             further["write a test that fails until it is fixed"] = ["test", file, *flags.shared(context)]
@@ -139,7 +146,9 @@ def blame(
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
 
 
-def _blame_folder(context: typer.Context, folder: str, output: str | None, as_json: bool) -> int:
+def _blame_folder(
+    context: typer.Context, folder: str, candidates: "list[Edit]", output: str | None, as_json: bool
+) -> int:
     """Prints each answer as it comes, and returns the exit status."""
     from replaykit import incidents
     from replaykit.render.reports import blame as report
@@ -147,14 +156,14 @@ def _blame_folder(context: typer.Context, folder: str, output: str | None, as_js
     if output and is_report(output):
         raise ReplaykitError("A report holds one incident's answer. Name a cassette, or give -o a folder.")
     show = functools.partial(report.show_one, only_errors=as_json)
-    found = incidents.blame_each(folder, flags.given(context), *flags.hints(context), output, show)
+    found = incidents.blame_each(folder, flags.given(context), candidates, output, show)
     terminal.report(found, as_json, report.show_tally)
     is_unsure = any(answer.verdict == "inconclusive" for answer in found.incidents.values())
     return min((error.exit_status for error in found.skipped.values()), default=INCONCLUSIVE if is_unsure else 0)
 
 
 @register("test incidents/refund.jsonl -o tests/test_refund.py")
-@flags.sharing(flags.CHECKS, flags.ANSWERS)
+@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.LIKE)
 def test(
     context: typer.Context,
     file: flags.File,
@@ -180,7 +189,7 @@ def test(
 
 
 @register("stress passed.jsonl --fault timeout --fault empty")
-@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.ALLOW, flags.POOL)
+@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.LIKE, flags.ALLOW, flags.POOL, flags.DRY_RUN)
 def stress(
     context: typer.Context,
     file: flags.File,
@@ -200,10 +209,19 @@ def stress(
 
     kinds = [kind for kind in fault if kind != "none"] if fault else None
     investigation = flags.investigation(context)
+    if investigation.options.dry_run:
+        _dry_run(investigation, investigation.stress_work(kinds), as_json)
     with terminal.progress() as advance:
         answer = investigation.stress(kinds, lambda *so_far: advance(*resilience.so_far(*so_far)))
     terminal.report(answer, as_json, resilience.show, file, flags.shared(context))
     raise typer.Exit(0 if answer.consistency.finished else INCONCLUSIVE)
+
+
+def _dry_run(investigation: "Investigation", work: "Workload", as_json: bool) -> NoReturn:
+    from replaykit.render.reports import dry_run
+
+    terminal.report(investigation.dry_run(work), as_json, dry_run.show)
+    raise typer.Exit
 
 
 @contextlib.contextmanager

@@ -80,8 +80,8 @@ def _write(file: str, output: str, setting: "Setting", as_json: bool) -> None:
 def _setting(context: typer.Context) -> "Setting":
     from replaykit.viewer.jobs import Setting
 
-    words = flags.shared(context), flags.typed(context, flags.SEARCH)
-    return Setting(flags.given(context), *flags.hints(context), *words)
+    words = flags.shared(context), flags.searching(context)
+    return Setting(flags.given(context), flags.edits(context.params["tries"]), *words)
 
 
 def _open_browser(url: str) -> None:

@@ -17,7 +17,9 @@ from replaykit.diagnostics.comparison import matching_steps, output_of
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit, Plan
 from replaykit.experiments import fork_points
-from replaykit.experiments.probes import Probe, Prober, UnrecordedCall, distinct
+from replaykit.experiments.blame.result import Blame
+from replaykit.experiments.early_stop import EarlyStop
+from replaykit.experiments.probes import Probe, Prober
 from replaykit.statistics import Arm
 
 
@@ -71,6 +73,7 @@ _ROUNDS = 18
 """Batches stay small enough for a budget to last this many, since each is chosen by what the last showed."""
 _MAX_INCONCLUSIVE_STREAK = 4
 """The search ends after this many probes in a row time out or get no answer from the model."""
+_HELD_BEFORE_STOPPING = 12
 
 
 class SearchStopped(Exception):
@@ -116,11 +119,8 @@ class Evidence:
         """The steps that can be drawn afresh."""
         self.end = fork_points.end_of(cassette)
         self.spent = Spend()
-        self.held: list[UnrecordedCall] = []
-        self.today: list[UnrecordedCall] = []
-        self.sandbox = prober.sandbox
-        self.sandboxed: list[UnrecordedCall] = []
-        self.stale: list[UnrecordedCall] = []
+        self.basis = Blame("inconclusive", sandbox=prober.sandbox)
+        """What the answer will rest on."""
         self.reasons: Counter[str] = Counter()
         self.records = journal.read()[: max(0, budget.probes - 1)]
         self.resumed = len(self.records)
@@ -130,6 +130,7 @@ class Evidence:
             prober.samples = max(prober.samples, record.sample)
         self._prober, self._budget, self._journal, self._on_probe = prober, budget, journal, on_probe
         self._inconclusive_streak = 0
+        self._early = EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold)
 
     def replay(self) -> Probe:
         (probe,) = self._prober.run([self._prober.plan(None)])
@@ -142,7 +143,8 @@ class Evidence:
         while waiting:
             plans = list(self._affordable(waiting))
             del waiting[: len(plans)]
-            for probe in self._prober.run(plans):
+            for probe in map(Probe.firm, self._prober.run(plans)):
+                self._early.add(probe)
                 if probe.doubt:  # A doubtful pass would mislead the search as much as a doubtful failure.
                     probe = replace(probe, passed=None, reason=probe.doubt)
                 self.records.append(record := self._observe(probe))
@@ -150,6 +152,8 @@ class Evidence:
                 self._count(probe)
             if self._prober.doubt in self.reasons:  # Every later probe would be doubtful too.
                 raise SearchStopped(self._prober.doubt)
+            if why := self._early.reason:
+                raise SearchStopped(why)
             if self._inconclusive_streak >= _MAX_INCONCLUSIVE_STREAK:
                 raise SearchStopped(self.reasons.most_common(1)[0][0])
 
@@ -199,16 +203,13 @@ class Evidence:
             if step.n >= start and step in self.steps and (not other or output_of(other) != output_of(step)):
                 left_at, instead = step.n, instead or (json.dumps(output_of(other)) if other else "")
                 break
-        calls = len(probe.draws)
+        calls = len(probe.bills)
         return ProbeRecord(_key(plan.edits), start, left_at, probe.passed, plan.sample, calls, probe.tokens, instead)
 
     def _count(self, probe: Probe) -> None:
         for spend in (self.spent, self._total):
-            spend.add(len(probe.draws), probe.tokens)
-        self.held = distinct(self.held + probe.held)
-        self.today = distinct(self.today + probe.listed("today"))
-        self.sandboxed = distinct(self.sandboxed + probe.listed("sandbox"))
-        self.stale = distinct(self.stale + probe.stale)
+            spend.add(len(probe.bills), probe.tokens)
+        self.basis.count(probe)
         if probe.reason:
             self.reasons[probe.reason] += 1
         is_inconclusive = probe.passed is None and (probe.stop is None or probe.stop.kind == "model")

@@ -73,7 +73,7 @@ class Repairs:
         return [
             Repair(step, [editing.reread_edit(str(step.n))], f"reading step {step.n} again, from today's world")
             for step in self._suspect
-            if step.kind != "model" and self._effect(step) == "read"
+            if step.kind in ("tool", "http") and self._effect(step) == "read"
         ]
 
     def from_passing_runs(self) -> list[list[Repair]]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from replaykit.display import Displayed
-from replaykit.experiments.probes import UnrecordedCall, as_json
+from replaykit.experiments.basis import Basis
+from replaykit.experiments.probes import UnrecordedCall
 from replaykit.statistics import Arm
 
 
@@ -21,7 +22,7 @@ class Rescue:
 
 
 @dataclass
-class Blame(Displayed):
+class Blame(Basis, Displayed):
     """What `blame` returns. Unless the verdict is "found", the steps, the agent and the role are None."""
 
     verdict: Literal["found", "not_failed", "inconclusive"]
@@ -46,24 +47,17 @@ class Blame(Displayed):
     """For "inconclusive": why, and what would settle it."""
     held: list[UnrecordedCall] = field(default_factory=list)
     today: list[UnrecordedCall] = field(default_factory=list)
-    """Reads that some probe made in today's world, not the incident's."""
     probes: int = 0
     model_calls: int = 0
     tokens: int = 0
     resumed: int = 0
-    """Probes taken over from an unfinished search. They are not in the three counts above."""
+    """Probes taken over from an unfinished search. They are in no other count."""
     continuation: str | None = None
-    """Is "transcript" if an import was continued without the agent's code."""
-    sandbox: str = "none"
-    sandboxed: list[UnrecordedCall] = field(default_factory=list)
-    stale: list[UnrecordedCall] = field(default_factory=list)
-    """Answers that a fork's own writes may have outdated. A probe that had one is no evidence."""
+    stubbed: list[UnrecordedCall] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         arms = {name: getattr(self.rescue, name).to_json() for name in ("edited", "control") if self.rescue}
-        return vars(self) | {
+        return super().to_json() | {
             "rescue": self.rescue and vars(self.rescue) | arms,
             "chances": [{"step": n} | arm.to_json() for n, arm in self.chances.items()],
-            "held": [vars(call) for call in self.held],
-            **{name: as_json(getattr(self, name)) for name in ("today", "sandboxed", "stale")},
         }

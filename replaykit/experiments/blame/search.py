@@ -115,9 +115,8 @@ class Search:
             answer = Blame("inconclusive", reason=self._explain(str(why)))
         arms = {step.n: evidence.arm(step.n) for step in evidence.steps} | {evidence.end: evidence.arm(evidence.end)}
         answer.chances = {n: arm for n, arm in arms.items() if arm.total}
-        answer.held, answer.today, answer.resumed = evidence.held, evidence.today, evidence.resumed
-        answer.sandbox, answer.sandboxed, answer.stale = evidence.sandbox, evidence.sandboxed, evidence.stale
-        answer.probes, answer.model_calls, answer.tokens = spent.probes, spent.calls, spent.tokens
+        answer.rest_on(evidence.basis)
+        answer.probes, answer.resumed = spent.probes, evidence.resumed
         return answer
 
     def _answer(self) -> Blame:
@@ -346,5 +345,5 @@ class Search:
         parts = [why]
         if self._draws.has_passed and (belief := self._draws.decisive).step:
             parts.append(f"The likeliest step so far is {belief.step}, at {belief.confidence:.0%}.")
-        parts += (reason for reason, _ in self._evidence.reasons.most_common(1) if reason != why)
+        parts += (reason for reason, _ in self._evidence.reasons.most_common(1) if reason not in why)
         return " ".join(parts)

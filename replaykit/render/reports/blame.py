@@ -14,8 +14,9 @@ from replaykit.experiments.blame.evidence import Spend
 from replaykit.incidents import Incidents
 from replaykit.interop import continuation
 from replaykit.render import terminal
+from replaykit.render.reports import basis
 from replaykit.render.reports.show import result_of, title
-from replaykit.render.reports.whatif import fork_world, listed, row
+from replaykit.render.reports.whatif import row
 from replaykit.text import one_line, plural, printable
 
 
@@ -46,10 +47,8 @@ def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
         command = shlex.join(["replaykit", "whatif", cassette.path, *rescue.flags, *options])
         console.print(printable(f"\nSee it again:\n  {command}"))
     console.print()
-    listed(console, "Held, not run", blame.held)
-    listed(console, "Read from today's world, not the incident's", blame.today)
-    fork_world(console, blame.sandboxed, blame.stale)
-    spent = [plural(blame.probes, "probe"), plural(blame.model_calls, "model call"), plural(blame.tokens, "token")]
+    basis.show(console, blame)
+    spent = [plural(blame.probes, "probe"), *basis.spent(blame)]
     resumed = f", and {plural(blame.resumed, 'probe')} from an unfinished search" if blame.resumed else ""
     console.print(Text(f"{', '.join(spent)}{resumed}.", "dim"))
 

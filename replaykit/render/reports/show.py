@@ -14,12 +14,11 @@ from replaykit.providers import Json
 from replaykit.providers.json_access import obj
 from replaykit.render import terminal
 from replaykit.render.advice import why_it_ended
-from replaykit.render.step_text import plain, said
+from replaykit.render.step_text import plain, said, source
 from replaykit.text import one_line, plural, printable
 
 OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", None: "bold yellow"}
 _KIND_STYLES = {"input": "white", "model": "cyan", "tool": "magenta", "http": "blue"}
-_SOURCES = {"stub": "stubbed", "today": "today's world"}
 _NOTES = {"source": "Not in the source:", "call": "Not in the source: the result of", "error": "Error in"}
 
 
@@ -35,7 +34,7 @@ def show(cassette: Cassette) -> None:
         line = Text.assemble((f"{step.n:>{number_width}}  ", "bold"), f"{one_line(step.agent, 16):<{agent_width}}  ")
         margin = " " * len(line) + inset
         line.append(inset + title(step), _KIND_STYLES[step.kind])
-        console.print(line.append(f"  {' · '.join(_facts(step))}".rstrip(), "dim"))
+        console.print(line.append(f"  {' · '.join(_facts(step, cassette))}".rstrip(), "dim"))
         for mark, text, style in _lines(step):
             console.print(
                 Text.assemble(
@@ -52,7 +51,7 @@ def show_steps(steps: list[Step]) -> None:
         facts += f" · source id {one_line(step.source_id, 60)}" if step.source_id else ""
         console.print(Text.assemble((f"Step {step.n}: {title(step)}", "bold"), (f"  {facts}", "dim")))
         sections = [(message.role, said(message.text, message.tool_calls)) for message in step.messages]
-        if not sections and step.kind != "input":
+        if not sections and step.request is not None:
             sections = [("request", _pretty(step.request))]
         sections += [("tools offered", ", ".join(step.tools)), ("thinking", step.thinking or "")]
         if step.text or step.tool_calls:
@@ -124,13 +123,13 @@ def _footing(console: Console, cassette: Cassette) -> None:
         console.print(Text(one_line(f"{opening} {entry.name}: {entry.reason}", 300), style))
 
 
-def _facts(step: Step) -> Iterator[str]:
+def _facts(step: Step, cassette: Cassette | None = None) -> Iterator[str]:
     if step.incomplete:
         yield "incomplete"
     if step.end and step.end.edited:
         yield "edited"
-    if step.end and step.end.source in _SOURCES:
-        yield _SOURCES[step.end.source]
+    if answered_by := source(step, cassette):
+        yield answered_by
     if step.usage:
         yield f"{step.usage.input:,}+{step.usage.output:,} tokens"
     if step.seconds is not None and step.kind != "input":
@@ -145,7 +144,7 @@ def _lines(step: Step) -> Iterator[tuple[str, str, str]]:
         yield "→", f"{last.role}: {said(last.text, last.tool_calls)}" if last else plain(step.request), "dim"
         if step.thinking:
             yield "~", step.thinking, "italic dim"
-    elif step.kind != "input" and (asked := step.request["body"] if step.kind == "http" else step.request):
+    elif asked := step.request["body"] if step.kind == "http" else step.request:
         yield "→", plain(asked), "dim"
     yield "←", result_of(step), {"ok": "", "error": "red", "unfinished": "yellow"}[step.status]
 

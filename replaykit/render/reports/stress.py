@@ -8,6 +8,7 @@ from rich.text import Text
 from replaykit.experiments.stress import Stress
 from replaykit.interop import continuation
 from replaykit.render import terminal
+from replaykit.render.reports import basis
 from replaykit.render.reports.whatif import row
 from replaykit.text import one_line, plural, printable
 
@@ -42,4 +43,6 @@ def show(stress: Stress, path: str, options: Sequence[str]) -> None:
     if survived:
         which = ", ".join(dict.fromkeys(f"{fault.kind} at {fault.step}" for fault in survived))
         console.print(f"\nSurvived in every probe: {one_line(which, 600)}")
-    console.print(Text(f"\n{plural(stress.probes, 'probe')}, {plural(stress.model_calls, 'model call')}.", "dim"))
+    console.print()
+    basis.show(console, stress)
+    console.print(Text(f"{', '.join([plural(stress.probes, 'probe'), *basis.spent(stress)])}.", "dim"))

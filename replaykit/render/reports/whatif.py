@@ -3,18 +3,16 @@
 import os
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.text import Text
 
-from replaykit.cassette.format import dumps
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit
-from replaykit.experiments.probes import UnrecordedCall
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation
 from replaykit.render import terminal
+from replaykit.render.reports import basis
 from replaykit.statistics import Arm
-from replaykit.text import one_line, plural, printable, some
+from replaykit.text import one_line, plural, printable
 
 _VERDICTS = {
     "yes": ("Yes: the run passes", "bold green"),
@@ -27,7 +25,7 @@ _DIFFERENCES = {
     "worse": "The change made a difference: it passes less often than the control.",
     None: "These probes show no difference from the control that chance could not explain.",
 }
-_LISTED = 5
+_DISTRUSTED = "Inconclusive: the probes' world cannot be trusted to say how the run goes"
 
 
 def so_far(answer: WhatIf, total: int) -> tuple[int, int, str]:
@@ -41,25 +39,24 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     change = ", ".join(one_line(editing.spell(edit), 80) for edit in edits) or model
     setting = f"with {change}" if change else f"when it goes live from step {answer.fork_at}"
     headline, style = _VERDICTS[answer.verdict]
+    if answer.verdict == "inconclusive" and "edited" in answer.distrusted:
+        headline = _DISTRUSTED
     console.print(Text(f"{headline} {setting}.\n", style))
     for name, arm in arms.items():
         console.print(row(f"{name:<9}", arm))
         if output := answer.outputs.get("control" if name == "unchanged" else "edited", "").strip():
             console.print(Text(f"{'':13}{one_line(output[-600:], console.width - 14)}", "dim"))
     console.print()
-    if len(arms) > 1 and answer.edited.finished:
+    if len(arms) > 1 and answer.firm("edited").finished:
         console.print(_DIFFERENCES[answer.difference])
     if answer.continuation:
         console.print(Text(continuation.NOTE, "yellow"))
     if answer.reason:
         console.print(Text(f"Inconclusive probes: {printable(answer.reason)}", "yellow"))
-    listed(console, "Held, not run", answer.held)
-    listed(console, "Answered by a stub", answer.stubbed)
-    listed(console, "Read from today's world, not the incident's", answer.today)
-    fork_world(console, answer.sandboxed, answer.stale)
+    basis.show(console, answer)
     if answer.saved:
         console.print(f"Saved {plural(len(answer.saved), 'fork')} in {printable(os.path.dirname(answer.saved[0]))}.")
-    console.print(Text(f"{plural(answer.model_calls, 'model call')}, {plural(answer.tokens, 'token')}.", "dim"))
+    console.print(Text(f"{', '.join(basis.spent(answer))}.", "dim"))
 
 
 def row(label: str, arm: Arm) -> Text:
@@ -69,21 +66,6 @@ def row(label: str, arm: Arm) -> Text:
     unsure = f", {arm.inconclusive} inconclusive" if arm.inconclusive else ""
     counts = f"  {f'{arm.passed}/{arm.total}':>5} pass{unsure}"
     return Text.assemble(f"  {label}  ", *bar, counts, (f"  95% interval {low:.0%}-{high:.0%}", "dim"))
-
-
-def listed(console: Console, heading: str, calls: Sequence[UnrecordedCall]) -> None:
-    if calls:
-        console.print(f"{heading}:")
-    for call in calls[:_LISTED]:
-        console.print(f"  {one_line(call.name, 80)} {one_line(dumps(call.request), 100)}")
-    if len(calls) > _LISTED:
-        console.print(f"  and {len(calls) - _LISTED} more")
-
-
-def fork_world(console: Console, sandboxed: Sequence[UnrecordedCall], stale: Sequence[UnrecordedCall]) -> None:
-    listed(console, "May be stale, after a fork's own writes or question", stale)
-    if names := list(dict.fromkeys(call.name for call in sandboxed)):
-        console.print(printable(f"Run in each fork's private world: {some(names, 10)}."))
 
 
 def _arms(answer: WhatIf) -> dict[str, Arm]:

@@ -95,11 +95,14 @@ export function smallPrint(answer) {
   const spent = [answer.probes && plural(answer.probes, "probe"), plural(answer.model_calls, "model call")];
   return [
     warning(answer.caveat),
-    listed("Held, not run", answer.held, "To answer such a call, start the viewer with --stub TOOL=VALUE."),
+    listed("Held, not run", answer.held, "To answer such a call, start the viewer with --world, --simulate or --stub."),
     listed("Answered by a stub", answer.stubbed),
     listed("Read from today's world, not the incident's", answer.today),
+    listed("Simulated", answer.simulated),
+    warning(answer.simulation),
+    listed("Answered by the stand-in", answer.stand_in),
     listed("May be stale, after a fork's own writes or question", answer.stale),
     listed("Run in each fork's private world", answer.sandboxed),
-    note([...spent, plural(answer.tokens, "token")].filter(Boolean).join(" · ")),
+    note([...spent, plural(answer.tokens, "token"), answer.cost].filter(Boolean).join(" · ")),
   ];
 }

@@ -12,7 +12,6 @@ const SPARE_ROWS = 8;
 const DEEPEST_INSET = 4;
 const SHORTEST_TIME = 0.05;
 const RAIL_SLOTS = 250;
-const SOURCES = { stub: "stub", today: "today's world", sandbox: "sandbox" };
 
 const rows = byId("rows");
 const sheet = h(".sheet");
@@ -39,7 +38,7 @@ export function stepTags(step) {
     blameOn(step.n).map((name) => h(`span.tag.${name}`, name)),
     step.status !== "ok" && h(`span.tag.${step.status}`, step.status),
     step.edited && h("span.tag.edited", "edited"),
-    SOURCES[step.source] && h("span.tag", SOURCES[step.source]),
+    step.source && h("span.tag", { title: "Where its answer came from" }, step.source),
     findings.length > 0 &&
       !blameOn(step.n).length &&
       h("span.tag.finding", { title: findings.map((it) => it.summary).join("\n") }, "finding"),

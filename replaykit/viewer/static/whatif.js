@@ -10,6 +10,7 @@ const VERDICTS = {
   no: ["fail", "No: the run fails"],
   sometimes: ["inconclusive", "Sometimes: it passes only some of the time"],
   inconclusive: ["inconclusive", "Inconclusive: too few probes could finish"],
+  distrusted: ["inconclusive", "Inconclusive: the probes' world cannot be trusted"],
 };
 const DIFFERENCES = {
   better: "The change made a difference: it passes more often than the control.",
@@ -41,7 +42,8 @@ function verdict({ state: stage, answer, done, total }) {
   if (stage === "running") return h("b.working", total ? `Probing: ${done} of ${total}` : "Starting the program");
   if (stage === "stopped") return h("b", `Stopped after ${plural(done, "probe")}, with no verdict`);
   if (stage === "failed") return h("b.inconclusive", "This could not be asked");
-  const [tone, words] = VERDICTS[answer.verdict];
+  const isDistrusted = answer.verdict === "inconclusive" && answer.distrusted.edited;
+  const [tone, words] = VERDICTS[isDistrusted ? "distrusted" : answer.verdict];
   return h(`b.${tone}`, { role: "status" }, words);
 }
 
@@ -63,7 +65,8 @@ function evidence({ state: stage, answer, total, command, error }) {
   if (!answer || error) return [warning(error), commandLine(command)];
   const arms = answer.has_control ? { edited: "Edited", control: "Unchanged" } : { edited: "As it is" };
   const planned = stage === "running" ? total / Object.keys(arms).length : 0;
-  const isCompared = stage === "answered" && answer.has_control && answer.edited.passed + answer.edited.failed > 0;
+  const trusted = answer.edited.passed + answer.edited.failed - (answer.distrusted.edited ?? 0);
+  const isCompared = stage === "answered" && answer.has_control && trusted > 0;
   return [
     Object.entries(arms).map(([name, label]) => {
       const output = answer.outputs[name]?.trim().slice(-600);

@@ -1,0 +1,1 @@
+"""Benchmarks of what answers a fork's calls to outside services."""

@@ -1,0 +1,82 @@
+"""Answer a call that differs from a recorded one only in free text, such as an e-mail's body, with no model.
+
+A search or a translation takes free text too, and its result depends on it. So this holds only for an argument that
+is named as prose, and a result that only acknowledges the call.
+"""
+
+import re
+from collections.abc import Sequence
+
+from replaykit.engine import jsonpath, noise
+from replaykit.providers import Json
+from replaykit.simulation.examples import Example, unfolded
+
+_PROSE = re.compile(
+    r"(^|_)(body|comments?|content|description|details|explanation|html|justification|memo|message|notes?|reason"
+    r"|reply|subject|summary|text|thoughts?|title)$"
+)
+_ACKNOWLEDGES = re.compile(
+    r"\b(ok|done|sent|success(ful(ly)?)?|accepted|added|cancell?ed|created|delivered|escalated|logged|noted|notified"
+    r"|posted|queued|received|recorded|saved|scheduled|stored|submitted|transferred|updated)\b"
+)
+_REFUSES = re.compile(r"\b(error|fail\w*|invalid|no|not)\b")
+_ID = re.compile(r"(^|_)(id|sid|ts|uuid)$")
+_MOST_WORDS = 8
+
+
+def twin(call: Example, runs: Sequence[Sequence[Example]], made: Sequence[Example]) -> Example | None:
+    """The recorded call whose result answers this one too. `made` are the fork's earlier calls."""
+    found = [[each for each in run if _is_reworded(call, each)] for run in runs]
+    twins = [each for run in found for each in run]
+    if not twins or not all(map(_is_acknowledged, twins)):
+        return None
+    earlier = sum(_is_reworded(call, each) for each in made)
+    if earlier and not any(run[1:] for run in found):
+        return None  # Nothing shows that the service takes the same write twice.
+    return twins[min(earlier, len(twins) - 1)]
+
+
+def texts(call: Example) -> list[str]:
+    return [leaf for path, leaf in jsonpath.leaves(call.request) if _is_prose(path, leaf)]
+
+
+def _is_reworded(call: Example, other: Example) -> bool:
+    found = jsonpath.differences(call.request, other.request)
+    return call.name == other.name and all(_is_prose(d.path, d.left) and _is_prose(d.path, d.right) for d in found)
+
+
+def _is_prose(path: jsonpath.Path, value: Json) -> bool:
+    return bool(path and isinstance(value, str) and _PROSE.search(_snake(path[-1])))
+
+
+def _is_acknowledged(call: Example) -> bool:
+    prose = texts(call)
+    given = {str(value) for value in jsonpath.scalars(call.request)} - set(prose)
+    if call.error or not prose:
+        return False
+    if call.result is True:
+        return bool(given)  # With nothing but the text to go on, it may be a verdict on the text.
+    words = []
+    for path, leaf in jsonpath.leaves(noise.steady(unfolded(call.result))):
+        key = _snake(path[-1]) if path else ""
+        if any(text and text in str(leaf) for text in prose):
+            return False
+        if _ID.search(key) and not any(isinstance(part, int) for part in path):
+            words.append("created")
+        elif key in ("status", "status_code") and type(leaf) is int:
+            words.append("ok" if leaf < 300 else "error")
+        elif isinstance(leaf, bool):
+            words += [key] if leaf or "error" not in key else []
+            words += ["not"] if not leaf and "error" not in key else []
+        elif isinstance(leaf, list):
+            return False  # An empty list is what a search gives.
+        elif leaf and str(leaf) not in given and (key, leaf) != ("type", "text"):
+            if not isinstance(leaf, str):
+                return False
+            words += [word for word in leaf.lower().split() if word.strip(".,") not in map(str.lower, given)]
+    said = " ".join(words)
+    return not words or bool(len(words) <= _MOST_WORDS and _ACKNOWLEDGES.search(said) and not _REFUSES.search(said))
+
+
+def _snake(key: str | int) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()

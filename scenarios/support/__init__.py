@@ -1,0 +1,1 @@
+"""A support agent whose state is in SQLite, behind HTTP or in PostgreSQL."""
