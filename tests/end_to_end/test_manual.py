@@ -70,6 +70,7 @@ ASKED = {
     "blame": "blame run.jsonl",
     "blame DIR": "blame incidents/ --jobs 16",
     "stress": "stress passed.jsonl",
+    "--dry-run": "whatif run.jsonl --dry-run",
     "test": "test run.jsonl",
     "view": "view run.jsonl",
     "view -o": "view run.jsonl -o run.html",
@@ -454,6 +455,8 @@ def test_the_reference_has_the_fields_that_are_printed(shell):
     printed = {name: json.loads(shell.replaykit(*words.split(), "--json")[0]) for name, words in ASKED.items()}
     printed |= {"a step": printed["show"]["steps"][0], "an arm, such as edited": printed["whatif"]["edited"]}
     rows = {name.strip("`"): fields for name, fields in PAGES["reference"].table("result")}
+    basis = rows.pop("the basis of an answer")
+    rows = {name: fields.replace("and its basis", basis) for name, fields in rows.items()}
 
     assert rows.keys() == printed.keys()
     for name, fields in rows.items():
