@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import functools
 import itertools
-import json
 import os
 import random
 import subprocess
@@ -28,7 +27,7 @@ from replaykit.demo import simulated
 from replaykit.providers import Message, ToolCall
 from replaykit.statistics import Arm
 from scenarios.support import over_http, remote
-from scenarios.support.shop import Shop
+from scenarios.support.shop import ORDERS, Shop
 from scenarios.support.support_agent import handle
 
 WORLD = "scenarios/support/worlds.py:fake_shop"
@@ -40,14 +39,27 @@ MODEL = httpx.HTTPTransport()
 class WhatIf:
     kept: int
     """How many of the model's replies."""
-    item: tuple[int, str] | None = None
-    """An order's place in the first listing, and the item that it is said to be."""
+    listed: tuple[int, str, str] | None = None
+    """In the first listing: an order's place, one of its fields, and what that is said to be."""
+    cancelled: str | None = None
+    """The order that the first cancellation is for."""
+
+    @property
+    def edits(self) -> dict[str, str]:
+        if self.listed:
+            return {"list_orders#1.result[{}].{}".format(*self.listed): self.listed[2]}
+        return {"cancel_order#1.request.order": self.cancelled} if self.cancelled else {}
 
     def __str__(self) -> str:
-        return f"order {self.item[0]} is listed as a {self.item[1]}" if self.item else f"after {self.kept} replies"
+        return "".join(f"{target}={value}" for target, value in self.edits.items()) or f"after {self.kept} replies"
 
 
-QUESTIONS = (WhatIf(1), WhatIf(2), WhatIf(1, (1, "table lamp")), WhatIf(1, (2, "desk lamp")))
+def questions() -> Iterator[WhatIf]:
+    yield from (WhatIf(kept) for kept in (2, 1, 0))
+    yield from (WhatIf(2, cancelled=order) for order in ("A19", "A17", "B40"))
+    for place, (_, *true) in enumerate(ORDERS):
+        values = {"item": ("desk lamp", "floor lamp", "sofa", "rug"), "state": ("shipped", "processing", "cancelled")}
+        yield from (WhatIf(1, (place, name, v)) for name, some in values.items() for v in some if v not in true)
 
 
 def incidents(folder: str, shops: contextlib.ExitStack) -> Iterator[tuple[replaykit.Cassette, Shop]]:
@@ -63,32 +75,34 @@ def incidents(folder: str, shops: contextlib.ExitStack) -> Iterator[tuple[replay
 
 def really(run: replaykit.Cassette, question: WhatIf, seed: int) -> bool:
     forced = [step.result for step in run.steps if step.kind == "model"][: question.kept]
-    is_edited = False
+    listed, cancelled = question.listed, question.cancelled
 
     def reply(request: httpx.Request) -> httpx.Response:
         return httpx.Response(200, json=forced.pop(0)) if forced else MODEL.handle_request(request)
 
     def list_orders() -> Any:
-        nonlocal is_edited
+        nonlocal listed
         orders = over_http.list_orders()
-        if question.item and not is_edited:
-            orders[question.item[0]]["item"], is_edited = question.item[1], True
+        if listed:
+            (place, name, value), listed = listed, None
+            orders[place][name] = value
         return orders
 
-    tools: dict[str, Callable[..., Any]] = {"list_orders": list_orders}
-    tools |= {"cancel_order": over_http.cancel_order, "restore_order": over_http.restore_order}
+    def cancel_order(order: str) -> Any:
+        nonlocal cancelled
+        order, cancelled = cancelled or order, None
+        return over_http.cancel_order(order)
+
+    tools: dict[str, Callable[..., Any]] = {"list_orders": list_orders, "cancel_order": cancel_order}
     with Shop() as shop, httpx.Client(base_url=os.environ["MODEL_URL"], transport=httpx.MockTransport(reply)) as client:
         over_http.shop.base_url = httpx.URL(shop.url)
-        handle(client, seed, tools)
+        handle(client, seed, tools | {"restore_order": over_http.restore_order})
         return remote.is_put_right(shop.orders)
 
 
 def forked(run: replaykit.Cassette, question: WhatIf, samples: int, **options: Any) -> replaykit.WhatIf:
-    if question.item:
-        edit = {f"list_orders#1.result[{question.item[0]}].item": question.item[1]}
-        return replaykit.whatif(run, edit, samples=samples, **options)
-    start = [step.n for step in run.steps if step.kind == "model"][question.kept]
-    return replaykit.whatif(run, from_step=start, samples=samples, **options)
+    start = None if question.edits else [step.n for step in run.steps if step.kind == "model"][question.kept]
+    return replaykit.whatif(run, question.edits, from_step=start, samples=samples, **options)
 
 
 def with_simulator(url: str, name: str) -> simulated.Model:
@@ -113,7 +127,7 @@ def shown(arm: Arm) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.outside.agreement", description=__doc__)
-    parser.add_argument("--incidents", type=int, default=6)
+    parser.add_argument("--questions", type=int, help="only the first so many")
     parser.add_argument("--samples", type=int, default=40, help="probes for each what-if")
     parser.add_argument("--runs", type=int, default=200, help="real runs for each")
     parser.add_argument("--simulator-url")
@@ -126,19 +140,19 @@ def main() -> None:
     os.environ["MODEL_URL"] = f"{simulated.start(model=model)}/v1"
     rows, agreements, writes, seeds = [], [], 0, itertools.count(10**6)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as shops:
-        for number, (run, shop) in enumerate(itertools.islice(incidents(folder, shops), given.incidents), 1):
+        asked = itertools.islice(questions(), given.questions)
+        for question, (run, shop) in zip(asked, incidents(folder, shops), strict=False):
             os.environ["SHOP_URL"] = shop.url
-            for question in QUESTIONS:
-                truth = Arm.of(really(run, question, next(seeds)) for _ in range(given.runs))
-                answer = forked(run, question, given.samples, **options)
-                (low, high), (true_low, true_high) = answer.edited.interval, truth.interval
-                agreements.append(low <= true_high and true_low <= high)
-                scores = json.dumps(answer.simulation.to_json()["tools"]) if answer.simulation else ""
-                rows.append([str(number), str(question), shown(truth), shown(answer.edited), answer.verdict, scores])
-                print(*rows[-1], answer.reason or "", sep=" | ", file=sys.stderr, flush=True)
+            truth = Arm.of(really(run, question, next(seeds)) for _ in range(given.runs))
+            answer = forked(run, question, given.samples, **options)
+            (low, high), (true_low, true_high) = answer.edited.interval, truth.interval
+            agreements.append(low <= true_high and true_low <= high)
             writes += sum(request.startswith("POST") for request in shop.requests)
-    print(table(["incident", "what if", "real runs", "forks", "verdict", "the simulator's scores"], rows))
-    print(f"\nThe intervals agree in {sum(agreements)} of {len(agreements)}. The real service got {writes} writes.")
+            scores = (f"{s.name} {s.right}/{s.calls}" for s in (answer.simulation.tools if answer.simulation else ()))
+            rows.append([str(question), shown(truth), shown(answer.edited), answer.verdict, ", ".join(scores)])
+            print(*rows[-1], answer.reason or "", sep=" | ", file=sys.stderr, flush=True)
+    print(table(["what if", "real runs", "forks", "verdict", "the simulator's scores"], rows))
+    print(f"\nThe intervals overlap in {sum(agreements)} of {len(agreements)}. The real service got {writes} writes.")
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def _record_turn(data: Any, unseen_prompt: str = "") -> Any:
     if not (isinstance(data, str) and scope) or scope.live or scope.run.finished:
         return _record(data)
     run = scope.run
-    if not run.stdin.is_turn(data, prompt := run.stdin.prompt(run.output) + unseen_prompt):
+    if not run.stdin.is_turn(data, prompt := run.stdin.take_prompt() + unseen_prompt):
         return _record(data)
     _TeeStream.reads += 1
     said = data.removesuffix("\n") if data else None

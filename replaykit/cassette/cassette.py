@@ -9,7 +9,7 @@ from replaykit.cassette import message_cache, schema
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.delta.pack import Texts
 from replaykit.cassette.format import to_bytes
-from replaykit.cassette.interaction import Call, Outcome, Source
+from replaykit.cassette.interaction import RERUN_EFFECTS, Call, Outcome, Source
 from replaykit.display import Displayed
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json, Message, Reply, ToolCall, Usage, common
@@ -265,6 +265,10 @@ class Cassette(Displayed):
         if self.header.workspaces or self.header.source:
             return False
         return any(file.kind == "unknown" for file in self.files.values()) or not self.header.keeps_files
+
+    def is_agents_own(self, step: Step) -> bool:
+        """Whether it was made outside any tool's body, or in one that is only a part of the program."""
+        return step.parent is None or self.step(step.parent).start.effect in RERUN_EFFECTS
 
     def descendants(self, step: Step) -> list[Step]:
         found = list(self._children.get(step.n, ()))

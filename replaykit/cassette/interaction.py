@@ -49,6 +49,8 @@ class Call:
     """Whether the user said what a tool's effect is. Otherwise it is only taken to be a write."""
     inferred: bool = field(default=False, compare=False)
     """Whether this is a tool that no adapter sees, known only from the model's messages."""
+    offered: "Outcome | None" = field(default=None, compare=False)
+    """For a person's turn, the answer that the program has already got by itself."""
 
     @cached_property
     def pieces(self) -> list[str]:

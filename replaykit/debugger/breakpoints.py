@@ -167,3 +167,4 @@ def _real_stdin() -> Iterator[None]:
         sys.stdin = recorded
         if scope:
             scope.run.output.truncate(scope.run.output.seek(printed))  # The debugger's words are not the run's.
+            scope.run.stdin.take_prompt()

@@ -26,7 +26,7 @@ class Decision:
     recorded_step: "Step | None" = None
     """The recorded step with the same request."""
     reworded_step: "Step | None" = None
-    """A recorded step whose request differs only in free text, and whose result is the simulated one."""
+    """For a simulated call or turn, the recorded one that asked the same in other words."""
     kept: bool = False
     """Whether the recorded step is before the fork point."""
     edits: tuple[int, ...] = ()

@@ -33,9 +33,7 @@ class Routes:
         self._recorded_tools = {
             step.name
             for step in cassette.steps
-            if step.kind == "tool"
-            and not step.start.inferred
-            and (step.parent is None or cassette.step(step.parent).start.effect in RERUN_EFFECTS)
+            if step.kind == "tool" and not step.start.inferred and cassette.is_agents_own(step)
         }
 
     def of(self, call: Call, has_stub: bool = False) -> Route:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import Call, Outcome
+from replaykit.engine.decisions import Decision
 from replaykit.engine.matching import Matcher
-from replaykit.engine.standard_input import END_OF_INPUT, USER
+from replaykit.engine.standard_input import END_OF_INPUT, USER, answer_in
 from replaykit.providers import Json, Reply
 from replaykit.providers.json_access import at, string
 
@@ -43,7 +44,8 @@ class People:
         self._read = 0
         """How much of the recorded standard input has been read."""
         self._is_scripted = False
-        self._has_just_spoken = False
+        self._has_new_answer = False
+        """Whether the last step was a turn that was answered for this rerun, and not taken from the recording."""
 
     @property
     def recorded(self) -> list[Turn]:
@@ -60,9 +62,10 @@ class People:
     def question(self, call: Call) -> Question:
         return Question(self._reply, call.request)
 
-    def note(self, call: Call, outcome: Outcome, is_first: bool) -> None:
+    def note(self, decision: Decision, outcome: Outcome, is_first: bool) -> None:
         """A step has ended, with the outcome that the program gets."""
-        self._has_just_spoken = call.kind == "input" and not is_first
+        call, is_new = decision.call, outcome.edited or decision.source == "simulated" or self._is_scripted
+        self._has_new_answer = call.kind == "input" and not is_first and is_new
         if call.api:
             self._reply = outcome.reply(call)
         elif is_first:
@@ -82,20 +85,20 @@ class People:
                 return step
         return None
 
-    def is_stale(self, call: Call, offered: Outcome, step: Step | None) -> bool:
-        """Whether `offered`, which is that of the recorded `step` if there is one, was said to another question."""
+    def take_turn(self, call: Call, offered: Outcome, step: Step | None) -> bool:
+        """Move past an answer, that of the recorded `step` if there is one. Returns whether it is stale."""
         if call.name != USER:
-            # A value that the program has just read, or that was never recorded, is its own answer to this question.
-            return bool(step) and not self._has_just_spoken and not self._is_asked_again(call, step)
+            # A value that was never recorded is the program's own answer to this question.
+            return bool(step) and not self._has_new_answer and not self._is_asked_again(call, step)
         if self._is_scripted:
             return False
         if offered.value is None:
             return self._goes_on()
-        is_changed = self.is_stale_input(f"{offered.value}\n")
+        is_changed = self.take_input(f"{offered.value}\n")
         return not self._is_asked_again(call, step) if step else is_changed
 
-    def is_stale_input(self, text: str) -> bool:
-        """For each read of standard input, in order."""
+    def take_input(self, text: str) -> bool:
+        """Move past a read of standard input. Returns whether it is stale."""
         start, self._read = self._read, self._read + len(text)
         after = next((n for end, n in self._cassette.input_read_after if start < end), None)
         if self._is_scripted or not (after and text.strip()) or (reply := self._reply_by(after)) == Reply():
@@ -114,7 +117,8 @@ class People:
     def _goes_on(self) -> bool:
         """At the end of the input: whether the person would have had something to answer."""
         header = self._cassette.header
-        if not (END_OF_INPUT in self._cassette.metadata or header.source or header.value_format == 1):
+        may_not_say = header.source or header.value_format == 1 or (self.recorded and not self._steps)
+        if not (END_OF_INPUT in self._cassette.metadata or may_not_say):
             return True
         asked = _QUESTION.findall(self._reply.text)[-1:]
         last = self._reply_by(max(self._cassette.by_number))
@@ -130,12 +134,6 @@ class People:
     def _reply_by(self, n: int) -> Reply:
         replies = (step for step in reversed(self._cassette.steps) if step.kind == "model" and step.n <= n)
         return next((step.reply for step in replies), Reply())
-
-
-def answer_in(outcome: Outcome | None, name: str) -> Json:
-    """An import's turns are named `input`, and hold what was said under `text`."""
-    value = outcome and outcome.value
-    return at(value, "text") if name == "input" else value
 
 
 def _is_same(*replies: Reply) -> bool:

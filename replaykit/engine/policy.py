@@ -26,7 +26,7 @@ from replaykit.engine.people import People
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import PendingStep, Scope
 from replaykit.engine.stale import StaleReads
-from replaykit.engine.stand_in import as_recorded
+from replaykit.engine.stand_in import as_recorded, bypasses
 from replaykit.engine.standard_input import USER
 from replaykit.providers import Json
 
@@ -62,8 +62,8 @@ class Policy:
         """Returns None for a call that makes no step, and is simply made."""
         if scope.live:
             return self._decide_inside(call, scope, stub)
-        if call.kind == "input" and stub:
-            return self._decide_turn(call, scope, stub())
+        if call.offered:
+            return self._decide_turn(call, call.offered, scope)
         placed = self._place(call, scope)
         decision = self._with_edits(placed, call, scope) if isinstance(placed, Decision) else placed
         if not isinstance(decision, Decision):
@@ -88,7 +88,7 @@ class Policy:
         edited = self._edited(decision, outcome)
         if isinstance(edited, Outcome) and not pending.scope.live:
             self.stale.note(decision, outcome, edited)
-            self.people.note(call, edited, is_first=pending.n == 1)
+            self.people.note(decision, edited, is_first=pending.n == 1)
         return edited
 
     def check_reply(self, pending: PendingStep, outcome: Outcome, unwatched: list[str] | None) -> Stop | None:
@@ -135,7 +135,10 @@ class Policy:
         return self.explain.refused(refusal, name, is_fork=self.fork_at is not None)
 
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
-        return self.reads.variable(name, reader, local)
+        value, stand_in = self.reads.variable(name, reader, local), self.plan.stand_in
+        # A .env file may have loaded it. One that the program has set may be made from the stand-in's.
+        is_loaded = stand_in and value and name not in self.reads.assigned
+        return None if stand_in and is_loaded and bypasses(stand_in, self.cassette, name, value or "") else value
 
     def unusable(self, decision: Decision, why: str) -> Stop:
         """The answer cannot be turned into what the program expects."""
@@ -190,10 +193,9 @@ class Policy:
         forms = as_recorded(call, self.cassette) if self.routes.is_at_stand_in(call) else [call]
         return next(filter(None, (self.matcher.claim(form, scope.lane.name) for form in forms)), None)
 
-    def _decide_turn(self, call: Call, scope: Scope, offered: Outcome) -> Decision | Stop | None:
-        """`offered` is the answer that the program has got by itself."""
+    def _decide_turn(self, call: Call, offered: Outcome, scope: Scope) -> Decision | Stop | None:
         step = self.people.claim(call, offered)
-        is_stale, kept = self.people.is_stale(call, offered, step), bool(step and self.is_kept(step))
+        is_stale, kept = self.people.take_turn(call, offered, step), bool(step and self.is_kept(step))
         if not kept and (self.fork_at is None or self.left_over()):
             return None
         self.has_forked |= not kept
@@ -287,7 +289,12 @@ class Policy:
 
     def _compare(self, decision: Decision, recorded_step: Step, recorded: Outcome, outcome: Outcome) -> Outcome | Stop:
         """A kept step's body ran again, and must have given what it gave then."""
-        if recorded.edited or (decision.call.kind == "http" and not self.plan.is_rehearsal):
+        # The rehearsal has compared the bodies. But a request that the stand-in refused has not had its effect.
+        is_accepted = decision.call.kind == "http" and (recorded.status, recorded.failed) == (
+            outcome.status,
+            outcome.failed,
+        )
+        if recorded.edited or (is_accepted and not self.plan.is_rehearsal):
             return recorded
         is_local = decision.call.effect in RERUN_EFFECTS
         # An agent's steps were matched, so the next request will show a difference.

@@ -260,7 +260,7 @@ class Rerun(Run):
 
     def record_stdin(self, text: str, is_turn: bool = False) -> None:
         super().record_stdin(text)
-        if not is_turn and self.policy.people.is_stale_input(text):
+        if not is_turn and self.policy.people.take_input(text):
             self.policy.stale.add("standard input", text.strip())
 
     def _context_among(self, name: str, arguments: Mapping[str, Any]) -> list[str]:

@@ -171,10 +171,7 @@ class Run:
         return False
 
     def begin(self, call: Call, scope: Scope, stub: Stub | None = None) -> PendingStep | None:
-        """Start a step. None means that the call is no part of the run, and is simply made.
-
-        For a person's turn, `stub` gives the answer that the program has got by itself.
-        """
+        """Start a step. None means that the call is no part of the run, and is simply made."""
         if call.name in self._effects and call.effect != "agent" and call.kind != "input":
             call = replace(call, effect=self._effects[call.name], declared=True)
         frame = user_code.user_frame() if self.steps else None
@@ -367,6 +364,7 @@ class Run:
     def printed(self, text: str) -> None:
         with self._lock:
             self.output.write(text)
+            self.stdin.note_output(text)
             if self.output.tell() > 2 * MAX_OUTPUT:
                 latest, self.output = self.output.getvalue()[-MAX_OUTPUT:], io.StringIO()
                 self.output.write(latest)
@@ -391,7 +389,7 @@ class Run:
 
     def _decide(self, call: Call, scope: Scope, stub: Stub | None) -> Decision | None:
         if not self.finished:
-            has_left = call.kind == "input" and stub and stub().value is None
+            has_left = call.offered and call.offered.value is None
             return None if has_left else Decision(call)
         if ("late",) not in self._noted:
             self._noted.add(("late",))

@@ -58,7 +58,7 @@ class StaleReads:
         if not (decision.kept or edited.edited) and self.is_stale(decision, outcome):
             self.add(call.name, call.request)
         was_made_to_fail = edited.edited and edited.failed and decision.outcome is not None
-        if self._may_write(call) and not was_made_to_fail:
+        if self.may_write(call) and not was_made_to_fail:
             step = decision.recorded_step or decision.reworded_step
             self.writes.append(Write(call, outcome, step, _place(decision)))
 
@@ -70,14 +70,14 @@ class StaleReads:
             missed = (write for write in self.writes if write.place in unseen)
             if place == "real" or (place == "sandbox" and recorded_step):
                 missed = (write for write in missed if not _is_before(write.recorded_step, recorded_step))
-            missed = (write for write in missed if not (place == "sandbox" and self._is_outside(write.call)))
+            missed = (write for write in missed if not (place == "sandbox" and self.is_outside(write.call)))
             return any(_is_about(write.call, call, outcome) for write in missed)
         if not (recorded_step and decision.source == "recorded" and self._may_read(call)):
             return False
         new = [w for w in self.writes if not _is_before(w.recorded_step, recorded_step) or _is_quoted(w, outcome)]
         # A command's text does not say which files it changes, so any change in the sandbox counts.
         return any(
-            not self._is_outside(call) if write.place == "sandbox" else _is_about(write.call, call, outcome)
+            not self.is_outside(call) if write.place == "sandbox" else _is_about(write.call, call, outcome)
             for write in (*new, *self._left_out(recorded_step))
         )
 
@@ -92,10 +92,9 @@ class StaleReads:
         ]
 
     def _is_own_write(self, step: Step) -> bool:
-        is_top = step.parent is None or self._cassette.step(step.parent).start.effect in ("local", "agent")
-        return is_top and step.kind in ("tool", "http") and self._may_write(step.asked)
+        return self._cassette.is_agents_own(step) and step.kind in ("tool", "http") and self.may_write(step.asked)
 
-    def _may_write(self, call: Call) -> bool:
+    def may_write(self, call: Call) -> bool:
         methods = {call.method} if call.kind == "http" else self._methods.get(call.name)
         return call.effect == "write" and (call.declared or not (methods and methods <= set(_READING)))
 
@@ -103,7 +102,7 @@ class StaleReads:
         """An unmarked tool may read with any method, as one that speaks GraphQL does."""
         return call.effect == "read" or (not call.declared and (call.kind == "tool" or call.method in _READING))
 
-    def _is_outside(self, call: Call) -> bool:
+    def is_outside(self, call: Call) -> bool:
         return call.kind == "http" or call.name in self._methods or call.name in self._world.outside
 
 

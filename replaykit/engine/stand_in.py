@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.interaction import Call
 from replaykit.cassette.redaction.redactor import Redactor
+from replaykit.engine.addresses import addresses_in, is_among
 from replaykit.engine.boundary import Sandbox, address_of
 from replaykit.engine.plan import StandIn
 
@@ -16,6 +17,14 @@ def adopt(stand_in: StandIn, cassette: Cassette, redactor: Redactor) -> None:
     for name, url in stand_in.variables.items():
         if (recorded := cassette.environment.get(name)) and address_of(url) in stand_in.addresses:
             redactor.substitute(url.rstrip("/"), recorded.rstrip("/"))
+
+
+def bypasses(stand_in: StandIn, cassette: Cassette, name: str, value: str) -> bool:
+    """Whether this is another variable that names a stand-in's server, such as that of the real database on it."""
+    if name in stand_in.variables:
+        return False
+    named = [each.address for each in addresses_in({name: value}) if is_among(each.address, stand_in.addresses)]
+    return bool(named) and all(address_of(step.start.url) not in named for step in cassette.steps if step.start.api)
 
 
 def as_recorded(call: Call, cassette: Cassette) -> Iterator[Call]:

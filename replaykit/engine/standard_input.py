@@ -1,8 +1,8 @@
 """What a run has read from standard input, and which of its reads are a person's turns."""
 
-import io
-
 from replaykit.cassette.format import MAX_BODY
+from replaykit.cassette.interaction import Outcome
+from replaykit.providers import Json
 
 USER = "user"
 """The name of a turn's step."""
@@ -21,17 +21,21 @@ class StandardInput:
         self._unwritten: list[str] = []
         self._size = 0
         self._has_model_spoken = self._awaits_turn = False
-        self._printed = 0
-        self._prompt = ""
+        self._line = self._prompt = ""
 
     def note_step(self, is_model_call: bool) -> None:
         self._has_model_spoken |= is_model_call
         self._awaits_turn = self._has_model_spoken
 
-    def prompt(self, output: io.StringIO) -> str:
-        """The line that the program has left unfinished since its last read."""
-        start, self._printed = self._printed, output.tell()
-        return output.getvalue()[start:].rpartition("\n")[2][-_LONGEST_PROMPT:] if self._has_model_spoken else ""
+    def note_output(self, text: str) -> None:
+        _, newline, rest = text.rpartition("\n")
+        line = rest if newline else self._line + rest
+        self._line = line[: _LONGEST_PROMPT + 1]
+
+    def take_prompt(self) -> str:
+        """The line that the program has left unfinished since its last read. Cutting a long one could cut a secret."""
+        line, self._line = self._line, ""
+        return line if len(line) <= _LONGEST_PROMPT else ""
 
     def is_turn(self, text: str, prompt: str) -> bool:
         is_new_question = self._has_model_spoken and prompt != self._prompt and any(map(str.isalpha, prompt))
@@ -50,3 +54,9 @@ class StandardInput:
     def take(self) -> str:
         text, self._unwritten = "".join(self._unwritten), []
         return text
+
+
+def answer_in(outcome: Outcome | None, name: str) -> Json:
+    """What the person said at a step of this name. An import's turns are named `input`, and hold it under `text`."""
+    value = outcome.value if outcome else None
+    return value.get("text") if name == "input" and isinstance(value, dict) else value

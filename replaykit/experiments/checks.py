@@ -59,6 +59,10 @@ class PassCheck:
     def of(cls, options: Options) -> "PassCheck":
         return cls(options.expect, options.check, options.grounded, options.claims, bool(options.world))
 
+    @property
+    def sees_stand_in(self) -> bool:
+        return self._has_stand_in and self._check is not None
+
     def passes(self, run: Cassette, files: PrivateFiles | None = None, stand_in: StandIn | None = None) -> bool:
         """`files` and `stand_in` are as the run left them, for the user's check to see."""
         return self._is_right(run, files, stand_in) and bool(self._is_grounded(run))
@@ -93,7 +97,7 @@ class PassCheck:
             verdict = check()
         else:
             verdict = (trial := _among(files, check, stand_in)).verdict
-            if not trial.did_more_than_compute:
+            if not (stand_in or trial.did_more_than_compute):
                 check()  # So that what it keeps in memory, such as a count, is kept in this process too.
         if isinstance(verdict, str):
             raise CheckFailed(verdict)

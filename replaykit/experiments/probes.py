@@ -25,7 +25,7 @@ from replaykit.recording import start
 from replaykit.runner import source_search, starting_files
 from replaykit.runner.pool import Pool, RerunResult
 from replaykit.runner.sandboxes import PrivateFiles
-from replaykit.simulation.simulator import SCORES, SPENT
+from replaykit.simulation.simulator import PLAYS_PERSON, SCORES, SPENT
 from replaykit.text import one_line, plural
 
 _GOOD_SHARE = 0.8
@@ -218,10 +218,14 @@ class Prober:
         except CheckFailed as error:
             return replace(probe, reason=str(error))
         is_unrehearsed = self.doubt and _tool_calls(fork) != _tool_calls(self.cassette)
-        probe = replace(probe, doubt=self.doubt if is_unrehearsed else _stale_reason(probe.stale))
+        probe = replace(
+            probe, doubt=self.doubt if is_unrehearsed else _stale_reason(probe.stale) or _poor_person(probe)
+        )
         if probe.doubt and not passed:
             return replace(probe, reason=probe.doubt)
-        mismatch = self.mismatch if probe.plan.fork_at and probe.listed("stand-in") else None
+        # A tool that differed is served, so a check that looks at the stand-in misses its writes.
+        has_used_it = self._judge.sees_stand_in or (probe.plan.fork_at and probe.listed("stand-in"))
+        mismatch = self.mismatch if has_used_it else None
         return replace(probe, passed=passed, distrust=mismatch or _poor_simulation(probe.scores))
 
 
@@ -242,6 +246,13 @@ def _stand_in_fault(ran: RerunResult, recorded: Cassette) -> str | None:
         if (is_broken or (outcome.status or 0) >= 500) and all(step.error != other.error for other in recorded.steps):
             return f"The stand-in failed on {step.name}: {one_line(step.error or '', 200)}."
     return None
+
+
+def _poor_person(probe: Probe) -> str | None:
+    if not probe.has_simulated_person or (probe.cassette and probe.cassette.metadata.get(PLAYS_PERSON) == [True]):
+        return None
+    why = "The simulated person may be why runs fail: the simulator was not seen to give even the recorded answers."
+    return " ".join([why, *wording().advise(["check simulator"])])
 
 
 def _poor_simulation(scores: list[Score]) -> str | None:

@@ -203,7 +203,7 @@ class RegressionReplay:
 
 
 def replay_incident(prober: Prober) -> RegressionReplay:
-    (probe,) = prober.run([prober.plan(None)])
+    (probe,) = map(Probe.firm, prober.run([prober.plan(None)]))
     if probe.cassette and probe.passed is not None:
         error = probe.cassette.finish and probe.cassette.finish.error
         return RegressionReplay(probe.passed, output=error or probe.cassette.output, run=probe.cassette)

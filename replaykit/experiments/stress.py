@@ -174,7 +174,7 @@ class Injector:
         self._reasons: dict[str, str] = {}
 
     def run(self, faults: Sequence[Fault], samples: int) -> Stress:
-        (replay,) = self._prober.run([self._prober.plan(None)])
+        (replay,) = map(Probe.firm, self._prober.run([self._prober.plan(None)]))
         if replay.stop:
             raise error_for(replay.stop, self._prober.cassette)
         if not replay.passed:

@@ -17,7 +17,7 @@ from replaykit.engine import scope as scopes
 from replaykit.engine.divergence import Stop
 from replaykit.engine.imported.message_matching import gist
 from replaykit.engine.rerun import Rerun
-from replaykit.engine.standard_input import USER
+from replaykit.engine.standard_input import USER, answer_in
 from replaykit.interop import chat
 from replaykit.interop.continuation import Conversation, ConversationTurn, reply_of
 from replaykit.providers import APIS, Json, Message, ToolCall, reasoning
@@ -102,7 +102,8 @@ class _Loop:
     def _add(self, messages: list[Message]) -> bool:
         """False if the person has left instead."""
         for message in messages:
-            if message.role == "user" and self._inputs and at(self._inputs[0].result, "text") == message.text:
+            turn = self._inputs[0] if self._inputs and message.role == "user" else None
+            if turn and answer_in(turn.outcome, turn.name) == message.text:
                 with acting(self._inputs.popleft().agent):
                     if not self._hear(message.text):
                         return False

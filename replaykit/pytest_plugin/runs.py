@@ -110,8 +110,8 @@ class _ExtendingPolicy(Policy):
     """Whether a call was made for real."""
 
     def decide(self, call: Call, scope: Scope, stub: Stub | None = None) -> Decision:
-        if call.kind == "input" and stub:  # The test gives the answers to its own interrupts.
-            self.is_new |= self.people.claim(call, stub()) is None
+        if call.offered:  # The test gives the answers to its own interrupts.
+            self.is_new |= self.people.claim(call, call.offered) is None
             return Decision(call)
         recorded_step = None if scope.live else self.matcher.claim(call, scope.lane.name)
         recorded = recorded_step and recorded_step.outcome

@@ -99,7 +99,11 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
     replies = SharedReplies(job.simulated) if plan.simulate else None
     if plan.stand_in:
         stand_in.adopt(plan.stand_in, cassette, redactor)
-        os.environ.update(plan.stand_in.variables)  # For subprocesses, and for drivers that read them from C.
+        # For subprocesses, and for drivers that read them from C.
+        for name, value in dict(os.environ).items():
+            if stand_in.bypasses(plan.stand_in, cassette, name, value):
+                del os.environ[name]
+        os.environ.update(plan.stand_in.variables)
     spec, sandbox, fault = job.sandbox, None, None
     if spec:
         from replaykit.sandbox import confined
@@ -111,8 +115,9 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
     policy = policy_for(cassette, plan, redactor, dict(os.environ))
     run = (DebugRun if plan.breaks else Rerun)(log, policy, sandbox)
     run.owns_process = True
-    if replies:
-        run.simulate = Simulator(run, replies, job.timeout).answer
+    simulator = Simulator(run, replies, job.timeout) if replies else None
+    if simulator:
+        run.simulate = simulator.answer
     if spec is None:
         follow_real_changes(run)
     elif spec.prefix and sandbox:
@@ -130,6 +135,8 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
         if plan.is_rehearsal and not run.finished:
             specs = (known_as(name, function) for name, function in marked.items())
             run.put_metadata(MARKED, [[spec.name, spec.effect, spec.has_stub] for spec in specs])
+        if simulator and is_probe and not (run.finished or run.stop):
+            simulator.test_person()
         run.finish(status, error, output if isinstance(output, str) else None)
 
     def leave() -> None:

@@ -14,10 +14,11 @@ from typing import Any
 from replaykit.advice import option, wording
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.redaction.redactor import redactor_here
-from replaykit.engine.boundary import address_of
+from replaykit.engine import addresses
+from replaykit.engine.boundary import address_of, is_allowed_address
 from replaykit.engine.plan import Plan, StandIn
 from replaykit.errors import ReplaykitError
-from replaykit.runner import addresses, stand_in_process
+from replaykit.runner import stand_in_process
 from replaykit.runner.pool import Pool, RerunResult
 from replaykit.runner.stand_in_process import SECONDS_TO_CLEAN_UP
 from replaykit.text import one_line, say
@@ -37,6 +38,8 @@ class _Holder:
 
     def __init__(self, maker: Maker, python: Sequence[str]) -> None:
         self.messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self.variables: dict[str, str] | None = None
+        """Those that it has yielded, until it is released."""
         self._is_over = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         if isinstance(maker, str):
@@ -52,6 +55,7 @@ class _Holder:
         return self._thread.is_alive()
 
     def release(self) -> None:
+        self.variables = None
         self._is_over.set()
         if self._process and self._process.stdin:
             self._process.stdin.close()
@@ -68,6 +72,8 @@ class _Holder:
             with self._process as process:
                 for line in process.stdout or ():
                     self.messages.put(json.loads(line))
+                with contextlib.suppress(OSError):  # If it crashed, its servers are still running.
+                    os.killpg(process.pid, signal.SIGKILL)
             self.messages.put({"ended": True})
             return
         try:
@@ -129,6 +135,14 @@ class StandIns:
             raise self._failure(message)
         stand_in.variables.update(message["variables"])
         stand_in.addresses.extend(dict.fromkeys(self._reachable(stand_in.variables)))
+        with self._lock:
+            is_shared = any(other.variables == stand_in.variables for other in self._holders.copy().values())
+            holder.variables = stand_in.variables
+        if is_shared and stand_in.addresses:
+            raise ReplaykitError(
+                f"{self._name} gave two probes the same variables, so each would see the other's writes. Have it start "
+                f"a service or a database for each, or run one probe at a time, with {option('jobs', '1')}."
+            )
         return stand_in
 
     def fault(self, stand_in: StandIn) -> str | None:
@@ -163,7 +177,8 @@ class StandIns:
     def _reachable(self, variables: dict[str, str]) -> Iterator[str]:
         models = {address_of(step.start.url) for step in self._cassette.steps if step.kind == "model"}
         for found in addresses.addresses_in(variables):
-            if not addresses.is_real(found, variables, self._cassette, self._allowed):
+            is_allowed = is_allowed_address(found.address, self._allowed)
+            if is_allowed or not addresses.is_real(found, variables, self._cassette, os.environ):
                 yield found.address
             elif found.address not in models:
                 self._warn(

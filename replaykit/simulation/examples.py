@@ -52,8 +52,9 @@ class Example:
 def recorded_calls(cassette: Cassette) -> Iterator[tuple[Step, Example]]:
     """The calls that the agent made itself, and whose results were stored as the tool gave them."""
     for step in cassette.steps:
-        is_own = step.parent is None or cassette.step(step.parent).start.effect in RERUN_EFFECTS
-        if not (is_own and step.kind in ("tool", "http") and step.start.effect not in RERUN_EFFECTS):
+        if not (
+            cassette.is_agents_own(step) and step.kind in ("tool", "http") and step.start.effect not in RERUN_EFFECTS
+        ):
             continue
         outcome, end = step.outcome, step.end
         is_made_up = end and (end.edited or end.source in ("stub", "simulated"))

@@ -15,6 +15,7 @@ _PROSE = re.compile(
     r"(^|_)(body|comments?|content|description|details|explanation|html|justification|memo|message|notes?|reason"
     r"|reply|subject|summary|text|thoughts?|title)$"
 )
+_SEARCHABLE = re.compile(r"(content|description|subject|text|title)$")
 _ACKNOWLEDGES = re.compile(
     r"\b(ok|done|sent|success(ful(ly)?)?|accepted|added|cancell?ed|created|delivered|escalated|logged|noted|notified"
     r"|posted|queued|received|recorded|saved|scheduled|stored|submitted|transferred|updated)\b"
@@ -54,16 +55,18 @@ def _is_acknowledged(call: Example) -> bool:
     given = {str(value) for value in jsonpath.scalars(call.request)} - set(prose)
     if call.error or not prose:
         return False
-    if call.result is True:
-        return bool(given)  # With nothing but the text to go on, it may be a verdict on the text.
+    if call.result is True or call.result in (None, ""):
+        # It may be a verdict on a text, or say that no document has this title.
+        keys = (_snake(path[-1]) for path, leaf in jsonpath.leaves(call.request) if _is_prose(path, leaf))
+        return (bool(given) or not call.result) and not all(map(_SEARCHABLE.search, keys))
     words = []
     for path, leaf in jsonpath.leaves(noise.steady(unfolded(call.result))):
         key = _snake(path[-1]) if path else ""
         if any(text and text in str(leaf) for text in prose):
             return False
         if _ID.search(key) and not any(isinstance(part, int) for part in path):
-            words.append("created")
-        elif key in ("status", "status_code") and type(leaf) is int:
+            continue
+        if key in ("status", "status_code") and type(leaf) is int:
             words.append("ok" if leaf < 300 else "error")
         elif isinstance(leaf, bool):
             words += [key] if leaf or "error" not in key else []
@@ -75,7 +78,7 @@ def _is_acknowledged(call: Example) -> bool:
                 return False
             words += [word for word in leaf.lower().split() if word.strip(".,") not in map(str.lower, given)]
     said = " ".join(words)
-    return not words or bool(len(words) <= _MOST_WORDS and _ACKNOWLEDGES.search(said) and not _REFUSES.search(said))
+    return bool(len(words) <= _MOST_WORDS and _ACKNOWLEDGES.search(said) and not _REFUSES.search(said))
 
 
 def _snake(key: str | int) -> str:

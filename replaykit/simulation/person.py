@@ -19,6 +19,7 @@ choices in another order, so say what the person meant.
 Make up no name, number or id. If the person never gave what is asked for, say that you do not know it.
 If they have nothing more to say, reply {_LEAVE}. Otherwise reply with their answer and nothing else."""
 _LONGEST_MESSAGE = 1500
+_MOST_TESTS = 3
 _FACT = re.compile(r"[\w.+-]+@[\w.-]+\w|\w*\d\w*\d\w*")
 """An e-mail address, or a word with two digits."""
 
@@ -54,6 +55,18 @@ class Person:
             return " ".join(reply.split()) if isinstance(form, str) else tools.conformed(reply, [form])
 
         return tools.read_reply(prompt, ask, read)
+
+    def is_played_by(self, ask: tools.Ask) -> bool:
+        """Whether the model, asked what they were, says much what they said. It has seen that, so this is a floor."""
+        for index, (question, said) in enumerate(self.recorded[:_MOST_TESTS]):
+            try:
+                again = self.answer(self.recorded[:index], question, "" if said is None else said, ask)
+            except Misfit:
+                return False
+            then, now = (set(re.findall(r"\w+", as_text(each).lower())) for each in (said, again))
+            if then and (not now or 2 * len(then & now) < min(len(then), len(now))):
+                return False
+        return bool(self.recorded)
 
 
 def _lines(turns: Sequence[Turn]) -> Iterator[str]:

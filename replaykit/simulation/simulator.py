@@ -1,9 +1,9 @@
 """Answer the calls of one rerun that its policy has left to a simulation."""
 
+import contextlib
 import itertools
 import time
 from collections import Counter
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,9 +13,9 @@ from replaykit.cassette.interaction import Call, Outcome
 from replaykit.engine import edits, jsonpath, scope as scopes
 from replaykit.engine.decisions import Decision
 from replaykit.engine.divergence import Stop
-from replaykit.engine.people import answer_in
 from replaykit.engine.rerun import Rerun
-from replaykit.engine.standard_input import USER
+from replaykit.engine.run import Halt
+from replaykit.engine.standard_input import USER, answer_in
 from replaykit.providers import APIS, Json
 from replaykit.providers.json_access import at, string
 from replaykit.simulation import client, free_text, tools
@@ -28,6 +28,8 @@ SPENT = "simulator's calls"
 """The key of a fork's metadata that lists each call that it paid for: its `model`, `input` and `output`."""
 SCORES = "simulator's scores"
 """Likewise, for each tool that a model answered: its `name`, and how many `calls` the model got `right`."""
+PLAYS_PERSON = "simulator plays the person"
+"""Likewise, whether it gave the person's recorded answers to the recorded questions."""
 
 _MOST_PREDICTIONS = 8
 _SECONDS_AT_A_BREAKPOINT = 600
@@ -41,6 +43,7 @@ class Simulator:
         self._run, self._policy, self._replies = run, run.policy, replies
         self._seconds = seconds or _SECONDS_AT_A_BREAKPOINT
         self._scored: set[str] = set()
+        self._has_played_person = False
 
     def answer(self, decision: Decision) -> Decision | Stop:
         call = decision.call
@@ -56,15 +59,25 @@ class Simulator:
             remedies = ["better simulator"]
         return Stop("simulator", message, actual=call.request, name=call.name, remedies=remedies)
 
+    def test_person(self) -> None:
+        """Once the run is over: if a person was simulated, see whether the model can play them at all."""
+        if self._has_played_person:
+            with contextlib.suppress(client.NoAnswer, Halt):
+                self._run.put_metadata(PLAYS_PERSON, self._person.is_played_by(self._ask))
+
     def _as_tool(self, decision: Decision) -> Decision:
-        call = self._example(decision.call)
-        writes = (write for write in self._policy.stale.writes if write.place != "sandbox")
+        call, stale = self._example(decision.call), self._policy.stale
+        writes = (write for write in stale.writes if not (write.place == "sandbox" and stale.is_outside(decision.call)))
         made = [self._example(write.call, write.outcome) for write in writes]
-        if twin := free_text.twin(call, self._runs, made):
-            step = next((step for step, example in self._recorded if example is twin), None)
-            if step:
-                self._policy.matcher.take(step)
-            return replace(decision, outcome=_outcome(decision.call, twin), reworded_step=step)
+        if stale.may_write(decision.call) and (twin := free_text.twin(call, self._runs, made)):
+            step, outcome = (
+                next((s for s, example in self._recorded if example is twin), None),
+                _outcome(decision.call, twin),
+            )
+            if not stale.is_stale(replace(decision, source="recorded", recorded_step=step), outcome):
+                if step:
+                    self._policy.matcher.take(step)
+                return replace(decision, outcome=outcome, reworded_step=step)
         definition = self._definition(call.name)
         answered = tools.answer(tools.Question(call, made, self._runs, definition), self._ask)
         if call.name not in self._scored:
@@ -75,6 +88,7 @@ class Simulator:
         return replace(decision, outcome=_outcome(decision.call, answered))
 
     def _as_person(self, decision: Decision) -> Decision:
+        self._has_played_person = True
         call, people, step = decision.call, self._policy.people, decision.reworded_step
         recorded = step.outcome if step and call.name not in (USER, "input") else None
         form = answer_in(recorded, call.name) if recorded else ""
@@ -93,7 +107,7 @@ class Simulator:
             if stop := self._policy.table.count_model_call():
                 raise self._run.halt(stop)
             boundary = self._run.boundary
-            with scopes.suspended(), boundary.during("request") if boundary else nullcontext():
+            with scopes.suspended(), boundary.during("request") if boundary else contextlib.nullcontext():
                 text, usage = client.ask(like, model, prompt, self._seconds, self._cleared)
             self._run.put_metadata(SPENT, {"model": model, **vars(usage)})
             return text

@@ -43,6 +43,11 @@ def chat(project, model):
     return project
 
 
+def playing(prompt):
+    """A person who means the desk lamp."""
+    return "The first one" if prompt.endswith("the floor lamp?\nPerson:") else "The second one"
+
+
 def turns(answer, arm="edited"):
     return answer["outputs"][arm].splitlines()[-1].removeprefix("You: ")
 
@@ -125,7 +130,7 @@ def test_an_answer_is_stale_once_its_question_has_changed(chat, model, questions
 
 def test_a_simulated_person_answers_the_new_questions_and_leaves(chat, model):
     asking(model, "Which: the desk lamp or the floor lamp?", "Are you sure?", "Anything else?")
-    replies = iter(["The first one", "Person: Yes", "END"])
+    replies = iter(["The first one", "Person: Yes", "END", "The second one"])
     model.simulate = lambda prompt: next(replies)
 
     answer = fork(chat, 2, "--simulate", "user", "-o", "forks")
@@ -150,6 +155,13 @@ def test_a_simulated_person_may_not_make_facts_up(chat, model):
     assert "the person never gave 88213" in fork(chat, 2, "--simulate", "user", status=4)["reason"]
 
 
+def test_no_failure_counts_against_a_simulator_that_cannot_play_the_person(chat, model):
+    asking(model, "Which: the desk lamp or the floor lamp?")
+    model.simulate = lambda prompt: "purple monkey dishwasher"
+
+    assert "may be why runs fail" in fork(chat, 2, "--simulate", "user", "--expect", "never", status=4)["reason"]
+
+
 def test_a_pasted_secret_is_not_cut_into_turns(project, model):
     key = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 3 + "-----END PRIVATE KEY-----\n"
     script(model)
@@ -164,12 +176,12 @@ def test_a_transcripts_person_is_simulated_too(chat, model):
     chat.write("chat.json", json.dumps(messages))
     (path,) = (each["path"] for each in chat.json("import", "chat.json", "-o", "imported")["cassettes"])
     asking(model, "Which: the desk lamp or the floor lamp?")
-    model.simulate = lambda prompt: "The first one"
+    model.simulate = playing
     words = "whatif", path, "--from", 2, "--samples", 1, "--model-url", model.url, "--expect", "never"
 
     assert names(chat.json(*words, status=4)["stale"]) == ["standard input"]
     assert chat.json(*words, "--simulate", "user")["verdict"] == "no"
-    assert model.requests[-1]["body"]["messages"][-1]["content"] == "The first one"
+    assert "The first one" in [request["body"]["messages"][-1]["content"] for request in model.requests]
 
 
 GRAPH = '''
@@ -211,3 +223,16 @@ def test_a_resume_value_is_a_step(project, model, resume):
     assert names(fork(project, 2, "--expect", "never", status=4)["stale"]) == ["resume"]
     model.simulate = lambda prompt: '{"approved": false}' if "Assistant: Refund B7?" in prompt else "?"
     assert said(fork(project, 2, "--simulate", "user")) == "declined"
+
+
+@pytest.mark.usefixtures("sandboxed")
+def test_a_typed_answer_to_an_interrupt_that_has_changed_is_stale(project, model):
+    pytest.importorskip("langchain_openai")
+    script(model, ("refund", {"order": "A19"}))
+    project.record(GRAPH, 'graph.invoke(Command(resume={"approved": input() == "yes"}), thread)', stdin="yes\n")
+
+    answer = project.json(
+        "whatif", "run.jsonl", "--set", "3.request.order=B7", "--samples", 1, "--expect", "no", status=4
+    )
+
+    assert names(answer["stale"]) == ["resume"]

@@ -205,6 +205,34 @@ def test_the_real_address_stays_closed_even_if_the_stand_in_yields_it(incident, 
     assert "may be the real service, and stays closed" in asked.stderr
 
 
+def test_another_variable_that_names_the_stand_ins_server_is_withheld(incident):
+    with Shop() as server:
+        incident.write("world.py", f"def shop(): yield {{'OTHER_URL': '{server.url}/clone'}}")
+        words = "whatif", "run.jsonl", "--from", 5, "--samples", 1, "--world", "world.py:shop"
+
+        incident.cli(*words, status=4, env={"SHOP_URL": server.url})
+
+    assert server.requests == []
+
+
+def test_probes_may_not_share_one(incident):
+    with Shop() as shared:
+        incident.write("world.py", f"def shop(): yield {{'SHOP_URL': {shared.url!r}}}")
+
+        refused = incident.cli("whatif", "run.jsonl", "--from", 5, "--world", "world.py:shop", status=2)
+
+    assert "--jobs 1" in refused.stderr
+
+
+def test_a_check_that_would_miss_a_served_write_gives_no_firm_verdict(incident):
+    incident.write("checks.py", "def fine(run): return True")
+    renames = "service.orders[2]['item'] = 'sofa'"
+
+    answer = fork(incident, 11, *world(incident, renames), "--check", "checks.py:fine", status=4)
+
+    assert "differs from the recording" in answer["reason"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_it_is_cleaned_up_however_the_command_ends(incident, model, number):
     model.decide = lambda tools, results: time.sleep(5) or "Late."
@@ -285,8 +313,8 @@ def test_the_benchmark_finds_that_stand_ins_agree_with_real_runs():
         sys.executable,
         "-m",
         "benchmarks.outside.agreement",
-        "--incidents",
-        "1",
+        "--questions",
+        "4",
         "--samples",
         "4",
         "--runs",
@@ -294,5 +322,5 @@ def test_the_benchmark_finds_that_stand_ins_agree_with_real_runs():
     ]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
-    assert "agree in 4 of 4" in printed
+    assert "overlap in 4 of 4" in printed
     assert "The real service got 0 writes" in printed

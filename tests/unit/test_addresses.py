@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from replaykit.runner.addresses import addresses_in
+from replaykit.engine.addresses import addresses_in
 
 
 @pytest.mark.parametrize(

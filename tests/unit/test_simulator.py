@@ -88,6 +88,8 @@ def test_a_reply_that_does_not_fit_is_asked_for_once_more():
         ({"text": "Hello"}, {"flagged": False}, False),
         ({"text": "Hello"}, True, False),
         ({"text": "Hello"}, [], False),
+        ({"space": "HR", "title": "Hello"}, {"id": 17}, False),
+        ({"space": "HR", "title": "Hello"}, None, False),
         ({"query": "Hello"}, "ok", False),
         ({"command": "Hello"}, "", False),
     ],

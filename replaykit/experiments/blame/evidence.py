@@ -133,7 +133,7 @@ class Evidence:
         self._early = EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold)
 
     def replay(self) -> Probe:
-        (probe,) = self._prober.run([self._prober.plan(None)])
+        (probe,) = map(Probe.firm, self._prober.run([self._prober.plan(None)]))
         self._count(probe)
         return probe
 

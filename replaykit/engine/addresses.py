@@ -3,13 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from replaykit.cassette.cassette import Cassette
-from replaykit.cassette.redaction.redactor import redactor_here
-from replaykit.engine.boundary import address_of, is_allowed_address
+from replaykit.cassette.redaction.redactor import Redactor
+from replaykit.engine.boundary import address_of
 
 _URL = re.compile(r"\b[a-z][\w+.-]*://[^\s\"'<>]*")
 _HOST_AND_PORT = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
@@ -34,20 +34,26 @@ def addresses_in(variables: Mapping[str, str]) -> Iterator[Found]:
             yield Found(_joined(value, _POSTGRES_PORT), [other for other in variables if other.startswith("PG")])
 
 
-def is_real(found: Found, variables: Mapping[str, str], cassette: Cassette, allowed: Sequence[str]) -> bool:
-    """Whether the stand-in only passes on what the recording or this machine has, which a probe must not write to."""
-    if is_allowed_address(found.address, allowed):
-        return False
-    redactor = redactor_here(cassette.header.personal)
+def is_real(found: Found, variables: Mapping[str, str], cassette: Cassette, local: Mapping[str, str]) -> bool:
+    """Whether a stand-in's address may be a real service's. `local` is this machine's environment.
 
-    def is_unchanged(name: str) -> bool:
+    One server may hold both a real database and its clone, so sharing an address with a variable is not enough.
+    """
+    redactor, recorded = Redactor({}), {name: value for name, value in cassette.environment.items() if value}
+
+    def is_passed_on(name: str) -> bool:
         value = variables[name]
-        return value == os.environ.get(name) or redactor.setting(name, value) == cassette.environment.get(name)
+        if found.names == [name]:
+            return value in local.values() or redactor.setting(name, value) in recorded.values()
+        return value == local.get(name) or redactor.setting(name, value) == recorded.get(name)
 
-    requested = {address_of(step.start.url) for step in cassette.steps if step.kind == "http"}
-    return all(map(is_unchanged, found.names)) or _on_loopback(found.address) in map(
-        _on_loopback, filter(None, requested)
-    )
+    used = [address_of(step.start.url) for step in cassette.steps if step.kind == "http"]
+    used += (each.address for each in addresses_in(recorded) if not variables.keys() & each.names)
+    return all(map(is_passed_on, found.names)) or is_among(found.address, filter(None, used))
+
+
+def is_among(address: str, others: Iterable[str]) -> bool:
+    return _on_loopback(address) in map(_on_loopback, others)
 
 
 def _in_value(value: str) -> Iterator[str]:
