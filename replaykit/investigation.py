@@ -23,7 +23,7 @@ from replaykit.engine.matching import Ignored
 from replaykit.engine.plan import Edit, Plan, World
 from replaykit.engine.rerun import Rerun
 from replaykit.errors import ReplaykitError
-from replaykit.experiments import fork_points, probes, rehearsal, replay, whatif
+from replaykit.experiments import fork_points, probes, refusals, rehearsal, replay, whatif
 from replaykit.experiments.blame import Blame
 from replaykit.experiments.blame.evidence import Spend
 from replaykit.experiments.checks import PassCheck
@@ -89,14 +89,14 @@ class Investigation:
         """On this machine. A cluster's workers say what they have once they are reached."""
         if not (self._unconfined or options.cluster):
             self.sandbox = levels.strongest(local_pool.root())
-        probes.refuse_if_unsafe(self.cassette, self.plan, is_sandboxed=self.sandbox.reason is None)
+        refusals.refuse_if_unsafe(self.cassette, self.plan, is_sandboxed=self.sandbox.reason is None)
         self.continuation = "transcript" if self.cassette.header.source and not command else None
         if self.continuation:
             self.program = continuation.program(self.cassette, options)
         else:
             self.program = programs.typed(command) if command else programs.recorded(self.cassette)
             beside = [Path(self.program.target).resolve().parent] if self.program.kind == "script" else []
-            probes.refuse_if_unfound(self.cassette, self.plan, *beside)
+            refusals.refuse_if_unfound(self.cassette, self.plan, *beside)
 
     def replay(
         self, breaks: Sequence[str | int] = (), stdout: IO[Any] | None = None, save_to: str | Path | None = None
@@ -190,9 +190,10 @@ class Investigation:
     def dry_run(self, work: Workload) -> DryRun:
         with self._rehearsed(len(work.starts)) as (prober, rehearsed):
             answer = foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
-        stop = rehearsed and rehearsed.run and rehearsed.run.finish and rehearsed.run.finish.stop
+        stop = rehearsed.stop if rehearsed and not self.plan.allow else None  # A rehearsal is allowed nothing.
         stopped = f"The rehearsal stopped early. {wording().explain(stop, self.cassette.path)}" if stop else None
-        answer.problems = list(filter(None, [prober.obstacle, prober.doubt, prober.mismatch, stopped]))
+        answer.obstacle = prober.obstacle
+        answer.problems = list(filter(None, [prober.doubt, prober.mismatch, stopped]))
         return answer
 
     @contextmanager
@@ -216,7 +217,7 @@ class Investigation:
             opening: AbstractContextManager[Pool] = cluster or local_pool.LocalPool(*work, self.sandbox.level)
             pool = stack.enter_context(opening)
             sandbox = cluster.choice if cluster and not self._unconfined else self.sandbox
-            probes.refuse_if_unsafe(self.cassette, plan, is_sandboxed=sandbox.level != "none")
+            refusals.refuse_if_unsafe(self.cassette, plan, is_sandboxed=sandbox.level != "none")
             if stand_ins := stand_ins_end.enter_context(self._stand_ins(sandbox, jobs)):
                 pool = StandInPool(pool, stand_ins)
             self._announce("Probing", most_probes, sandbox)

@@ -3,6 +3,7 @@
     python -m benchmarks.outside.prediction FILE --model-url URL --model NAME [--calls 20]
 
 Each call is put as `--simulate` puts it when it tests itself, with no `--like`. The calls are a seeded sample.
+One that the model declines to predict counts as missed.
 """
 
 import argparse
@@ -41,7 +42,7 @@ def main() -> None:
     by_tool: dict[str, list[bool]] = defaultdict(list)
     for question, target in cases[: given.calls]:
         is_right = tools.predicts(question, target, lambda p: client.ask(like, given.model, p, SECONDS_FOR_A_CALL).text)
-        by_tool[target.name].append(is_right)
+        by_tool[target.name].append(bool(is_right))
         print(target.name, "right" if is_right else "wrong", file=sys.stderr, flush=True)
     rows = [[name, share(results)] for name, results in sorted(by_tool.items())]
     everything = [f"all, of {len(cases):,} distinct calls", share(r for results in by_tool.values() for r in results)]

@@ -100,7 +100,8 @@ class Explainer:
             f"  {name}{f', from {at}' if at else ''}. {self._progress()}."
         )
         actual = {"kind": kind, "name": name}
-        return Stop("divergence", message, actual=actual, name=name, remedies=["mark code", "allow and replay"])
+        remedies = ["mark code", *(["world"] if kind == "socket" else []), "allow and replay"]
+        return Stop("divergence", message, actual=actual, name=name, remedies=remedies)
 
     def refused(self, refusal: Refusal, name: str, is_fork: bool) -> Stop:
         """For a connection that the kernel stopped, outside any captured tool."""
@@ -110,7 +111,12 @@ class Explainer:
             message if is_fork else f"Divergence: {message}",
             actual={"kind": "socket", "name": name},
             name=refusal.name,
-            remedies=["mark code", "allow host" if refusal.kind == "socket" else "allow some host", "no sandbox"],
+            remedies=[
+                "mark code",
+                "world",
+                "allow host" if refusal.kind == "socket" else "allow some host",
+                "no sandbox",
+            ],
         )
 
     def obstructed(self, refusal: Refusal) -> Stop:

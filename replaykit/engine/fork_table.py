@@ -30,6 +30,10 @@ class Routes:
         # The program itself holds a real connection, which a tool could write through unseen.
         opened = (entry.name for entry in cassette.missed if entry.kind == "socket")
         self._may_try = plan.world is not None and not any(is_allowed_address(name, plan.allow) for name in opened)
+        # To name a host is to name the tools that call it.
+        inner = (step for step in cassette.steps if plan.simulate and step.kind == "http" and step.parent)
+        callers = (cassette.step(step.parent or 0).name for step in inner if _is_among(step.asked, plan.simulate))
+        self._simulated = [*plan.simulate, *callers]
         self._recorded_tools = {
             step.name
             for step in cassette.steps
@@ -44,7 +48,7 @@ class Routes:
             return "stand-in"
         if self.is_allowed(call):
             return "today" if call.effect == "read" else "live"
-        if _is_among(call, self._plan.simulate) and not self.is_contained(call):
+        if _is_among(call, self._simulated) and not self.is_contained(call):
             return "simulated"
         if call.effect == "read":
             return "today"
@@ -68,7 +72,7 @@ class Routes:
         return _is_among(call, self._plan.allow)
 
     def may_simulate(self, call: Call) -> bool:
-        return EVERY_HELD_CALL in self._plan.simulate or _is_among(call, self._plan.simulate)
+        return EVERY_HELD_CALL in self._simulated or _is_among(call, self._simulated)
 
     def is_part_of_body(self, call: Call) -> bool:
         """Whether a tool that another calls in the sandbox simply runs."""
@@ -162,7 +166,7 @@ class ForkTable:
 
 
 def held(name: str, request: Json, why: str, can_stub: bool = False) -> Stop:
-    remedies = ["stand in", "stub", "allow"] if can_stub else ["allow"]
+    remedies = ["world", "simulate", "stub", "allow"] if can_stub else ["allow"]
     return Stop("held", f"{name} was held, not run: {why}.", actual=request, name=name, remedies=remedies)
 
 

@@ -122,7 +122,8 @@ class Policy:
         if scope.sandboxed and scope.body:
             return self._reached_outside(scope.body, names[0])
         if self.fork_at is not None:
-            return held(names[0], {"kind": kind, "name": names[0]}, f"it is an unrecorded {kind}")
+            stop = held(names[0], {"kind": kind, "name": names[0]}, f"it is an unrecorded {kind}")
+            return replace(stop, remedies=["world", *stop.remedies]) if kind == "socket" else stop
         return self.explain.on_unrecorded_io(kind, names[0], at)
 
     def refused(self, refusal: Refusal, tool: PendingStep | None) -> Stop:

@@ -78,6 +78,8 @@ class Rerun(Run):
                 # A sandbox refusal can make the program diverge. Then report the refusal, which is the cause.
                 refused = self._refused(None) if stop.kind == "divergence" else None
                 self.stop, self.is_stopped = refused or stop, True
+                if self.plan.stand_in or self.cassette.header.source:  # It has one, or can have none.
+                    self.stop = replace(self.stop, remedies=[each for each in self.stop.remedies if each != "world"])
                 self.on_stop()
             return Halt(self.stop.message)
 

@@ -12,6 +12,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.engine import jsonpath
+from replaykit.engine.acknowledgements import is_acknowledgement
 from replaykit.engine.decisions import Decision
 from replaykit.engine.plan import World
 from replaykit.providers import Json
@@ -72,7 +73,7 @@ class StaleReads:
                 missed = (write for write in missed if not _is_before(write.recorded_step, recorded_step))
             missed = (write for write in missed if not (place == "sandbox" and self.is_outside(write.call)))
             return any(_is_about(write.call, call, outcome) for write in missed)
-        if not (recorded_step and decision.source == "recorded" and self._may_read(call)):
+        if not (recorded_step and decision.source == "recorded" and self._may_read(call, outcome)):
             return False
         new = [w for w in self.writes if not _is_before(w.recorded_step, recorded_step) or _is_quoted(w, outcome)]
         # A command's text does not say which files it changes, so any change in the sandbox counts.
@@ -98,9 +99,12 @@ class StaleReads:
         methods = {call.method} if call.kind == "http" else self._methods.get(call.name)
         return call.effect == "write" and (call.declared or not (methods and methods <= set(_READING)))
 
-    def _may_read(self, call: Call) -> bool:
-        """An unmarked tool may read with any method, as one that speaks GraphQL does."""
-        return call.effect == "read" or (not call.declared and (call.kind == "tool" or call.method in _READING))
+    def _may_read(self, call: Call, outcome: Outcome) -> bool:
+        """What is taken for a write may be a query, as a POST to GraphQL is, or may return the state that it left."""
+        if call.effect == "read" or (not call.declared and call.kind == "tool") or call.method in _READING:
+            return True
+        result = parse(outcome.body) if call.kind == "http" else outcome.value
+        return bool(result) and result is not True and not is_acknowledgement(result, _values(call))
 
     def is_outside(self, call: Call) -> bool:
         return call.kind == "http" or call.name in self._methods or call.name in self._world.outside

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaykit.experiments import prices
-from replaykit.experiments.probes import Probe, Score, UnrecordedCall, as_json, distinct
+from replaykit.experiments import doubts, prices
+from replaykit.experiments.doubts import Score
+from replaykit.experiments.probes import Probe, UnrecordedCall, as_json, distinct
 from replaykit.text import plural
 
 _LISTS = {"stubbed": "stub", "today": "today", "sandboxed": "sandbox", "stand_in": "stand-in", "simulated": "simulated"}
@@ -33,6 +34,8 @@ class Simulation:
         said = [f"{plural(self.probes, 'probe')} rested on simulated results."]
         if scores:
             said.append(f"Of the recorded results that it was not shown, the simulator predicted {scores}.")
+        if declined := sum(score.declined for score in self.tools):
+            said.append(f"It said that it could not tell for {declined} more.")
         if self.has_person:
             said.append("A simulated person's answers cannot be scored: read some.")
         return " ".join(said)
@@ -77,12 +80,11 @@ class Basis(_Positional):
         self.held, self.stale = distinct(self.held + probe.held), distinct(self.stale + probe.stale)
         self.model_calls, self.tokens = self.model_calls + len(probe.bills), self.tokens + probe.tokens
         self.cost = prices.total([self.cost, *(bill.cost for bill in probe.bills)])
-        if probe.listed("simulated"):
+        if probe.cassette and probe.listed("simulated"):
             so_far = self.simulation or Simulation()
-            scores = {score.name: score for score in (*so_far.tools, *probe.scores)}
-            self.simulation = Simulation(
-                so_far.probes + 1, list(scores.values()), so_far.has_person or probe.has_simulated_person
-            )
+            scores = {score.name: score for score in (*so_far.tools, *doubts.scores(probe.cassette))}
+            has_person = so_far.has_person or doubts.has_simulated_person(probe.cassette)
+            self.simulation = Simulation(so_far.probes + 1, list(scores.values()), has_person)
 
     def rest_on(self, other: "Basis") -> None:
         for name in (*_Positional.__annotations__, *Basis.__annotations__):

@@ -2,35 +2,18 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 from replaykit.advice import option
 from replaykit.cassette.cassette import Cassette
-from replaykit.cassette.interaction import RERUN_EFFECTS, Call
 from replaykit.display import Displayed
-from replaykit.engine.fork_table import Routes
-from replaykit.engine.plan import EVERY_HELD_CALL, Plan, StandIn
-from replaykit.engine.standard_input import USER
+from replaykit.engine.plan import EVERY_HELD_CALL, Plan
 from replaykit.experiments import fork_points, prices
 from replaykit.experiments.prices import Bill
 from replaykit.experiments.rehearsal import Rehearsal
-from replaykit.providers import APIS
+from replaykit.experiments.tool_answers import AnsweredBy, ToolAnswer, tool_answers
 from replaykit.text import dollars, plural, some
-
-AnsweredBy = Literal["sandbox", "stand-in", "stub", "live", "simulated", "recorded", "held"]
-
-_BY_THE_PROVIDER = "the model's provider would run or change it"
-_NEVER_CALLED = "it was never called"
-
-
-@dataclass(frozen=True)
-class ToolAnswer:
-    """What answers a call to this tool that the cassette does not hold."""
-
-    name: str
-    answered_by: AnsweredBy
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +40,8 @@ class DryRun(Displayed):
     cost: float | None = 0.0
     """In dollars. None if a model's price is not known."""
     is_ceiling: bool = False
+    obstacle: str | None = None
+    """Why no probe would be run."""
     problems: list[str] = field(default_factory=list)
     """What the rehearsal found that would keep the answer from being firm."""
 
@@ -66,10 +51,10 @@ class DryRun(Displayed):
     @property
     def configuration(self) -> str | None:
         """For pyproject.toml, so that nothing is held which a simulator can answer."""
-        held = [tool.name for tool in self.tools if tool.answered_by == "held" and tool.reason != _BY_THE_PROVIDER]
-        if not (missing := held + self.named("recorded")):
+        held = [tool.name for tool in self.tools if tool.answered_by == "held" and tool.is_tool]
+        if self.obstacle or not (missing := held + self.named("recorded")):
             return None
-        is_untried = held and any(tool.reason.startswith(_NEVER_CALLED) for tool in self.tools)
+        is_untried = held and any(tool.is_untried for tool in self.tools)
         names = self.named("simulated") + missing + ([EVERY_HELD_CALL] if is_untried else [])
         return f"[tool.replaykit]\nsimulate = {json.dumps(names, ensure_ascii=False)}\n"
 
@@ -94,12 +79,11 @@ class DryRun(Displayed):
         yield self.estimate
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"tools": list(map(vars, self.tools)), "configuration": self.configuration}
+        return vars(self) | {"tools": [tool.to_json() for tool in self.tools], "configuration": self.configuration}
 
 
 def foresee(cassette: Cassette, plan: Plan, sandbox: str, rehearsal: Rehearsal | None, work: Workload) -> DryRun:
-    tools = {tool.name: tool for tool in _tools(cassette, plan, rehearsal)}
-    answer = DryRun(sandbox, list(tools.values()), is_ceiling=work.is_ceiling)
+    answer = DryRun(sandbox, tool_answers(cassette, plan, rehearsal), is_ceiling=work.is_ceiling)
     steps = [s for s in cassette.steps if s.kind == "model" and not fork_points.enclosing_tool(cassette, plan, s)]
     bills = {step.n: Bill(plan.model or step.name, step.billed) for step in steps}
     costs = {n: bill.cost for n, bill in bills.items()}
@@ -111,71 +95,3 @@ def foresee(cassette: Cassette, plan: Plan, sandbox: str, rehearsal: Rehearsal |
         answer.probes, answer.model_calls, answer.tokens = answer.probes + 1, calls, tokens
         answer.cost = prices.total([answer.cost, *(costs[n] for n in drawn)])
     return answer
-
-
-def _tools(cassette: Cassette, plan: Plan, rehearsal: Rehearsal | None) -> Iterator[ToolAnswer]:
-    marked = rehearsal.marked if rehearsal else {}
-    if rehearsal and rehearsal.had_stand_in:
-        plan = replace(plan, stand_in=StandIn({}, rehearsal.replaced_addresses))
-    routes = Routes(cassette, plan)
-    steps = [step for step in cassette.steps[1:] if not fork_points.enclosing_tool(cassette, plan, step)]
-    calls = {step.name: step.asked for step in steps if step.kind in ("tool", "http")}
-    recorded = set(calls)
-    offered = sorted(fork_points.offered_tools(cassette) - recorded)
-    calls |= {
-        name: Call("tool", name)
-        for name in offered
-        if not any(cassette.is_structured_output(s, name) for s in steps if s.kind == "model")
-    }
-    for name, call in calls.items():
-        if effect := plan.effects.get(name) or (name in marked and marked[name].effect):
-            call = replace(call, effect=effect, declared=True)
-        if call.effect in RERUN_EFFECTS or call.inferred:
-            what = "no adapter sees it" if call.inferred else "it only runs other steps or changes this process"
-            yield ToolAnswer(name, "sandbox" if plan.world else "live", f"{what}, so it runs as part of the program")
-        else:
-            yield _answer(call, routes, plan, name in recorded, name in marked and marked[name].has_stub)
-    for step in steps:
-        for name in APIS[step.start.api].writes(step.request) if step.start.api in APIS else ():
-            yield ToolAnswer(name, "live" if name in plan.allow else "held", _BY_THE_PROVIDER)
-    first_reply = next((step.n for step in steps if step.kind == "model"), fork_points.end_of(cassette))
-    has_turns = any(step.kind == "input" for step in steps) or any(
-        n >= first_reply for _, n in cassette.input_read_after
-    )
-    if has_turns and USER in plan.simulate:
-        yield ToolAnswer(USER, "simulated", "a model answers as the person would, once the question has changed")
-    elif has_turns:
-        yield ToolAnswer(USER, "recorded", "the person's answers are repeated, and are stale once the question changes")
-
-
-def _answer(call: Call, routes: Routes, plan: Plan, was_called: bool, has_stub: bool) -> ToolAnswer:
-    route, name = routes.of(call, has_stub), call.name
-    match route:
-        case "stub":
-            return ToolAnswer(name, route, "it has a stub")
-        case "stand-in":
-            return ToolAnswer(name, route, "it uses the stand-in, and its rehearsal gave the recorded results")
-        case "sandbox" if was_called:
-            return ToolAnswer(name, route, "its rehearsal gave the recorded results, and reached nothing outside")
-        case "sandbox":
-            beside = ", beside the stand-in" if plan.stand_in else ""
-            otherwise = "simulated" if routes.may_simulate(call) else "held"
-            return ToolAnswer(
-                name, route, f"{_NEVER_CALLED}, so it is tried{beside}, and {otherwise} if it reaches outside"
-            )
-        case "today":
-            return ToolAnswer(name, "live", "it is a declared read, so a new call reads today's world")
-        case "live":
-            return ToolAnswer(name, route, "it is allowed, so its effects are real")
-    return ToolAnswer(name, route, _why_not_run(call, plan))
-
-
-def _why_not_run(call: Call, plan: Plan) -> str:
-    if call.kind == "http":
-        return "it is an HTTP request, which may write"
-    if plan.world and (why := plan.world.served.get(call.name)):
-        return why
-    if call.declared:
-        unless = "" if plan.world else ", though its decorator may give it a stub"
-        return f"it is a declared {call.effect}{unless}"
-    return "it may write, and no rehearsal has shown that it is contained"

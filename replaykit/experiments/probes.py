@@ -2,34 +2,28 @@
 
 import itertools
 import os
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from replaykit.advice import option, wording
 from replaykit.cassette import schema, storage
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.engine import model_errors
 from replaykit.engine.plan import Plan
-from replaykit.engine.standard_input import USER
+from replaykit.engine.standard_input import answer_in
 from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
+from replaykit.experiments import doubts
 from replaykit.experiments.checks import CheckFailed, PassCheck
-from replaykit.experiments.fork_points import enclosing_tool
 from replaykit.experiments.prices import Bill
 from replaykit.providers import Json, Usage
-from replaykit.recording import start
-from replaykit.runner import source_search, starting_files
+from replaykit.runner import starting_files
 from replaykit.runner.pool import Pool, RerunResult
 from replaykit.runner.sandboxes import PrivateFiles
-from replaykit.simulation.simulator import PLAYS_PERSON, SCORES, SPENT
-from replaykit.text import one_line, plural
-
-_GOOD_SHARE = 0.8
-_BROKEN_CONNECTION = re.compile(r"Connect|Timeout|TransportError|RemoteDisconnected|OperationalError")
+from replaykit.simulation.simulator import SPENT
 
 
 @dataclass(frozen=True)
@@ -40,19 +34,6 @@ class UnrecordedCall:
     request: Json
     flag: str | None = None
     """For a held call, the flag that would run it."""
-
-
-@dataclass(frozen=True)
-class Score:
-    """Of a tool's recorded `calls`, how many the simulator got `right` without being shown their results."""
-
-    name: str
-    right: int
-    calls: int
-
-    @property
-    def is_poor(self) -> bool:
-        return self.right < _GOOD_SHARE * self.calls or not self.calls
 
 
 @dataclass(frozen=True)
@@ -102,20 +83,13 @@ class Probe:
     @cached_property
     def bills(self) -> list[Bill]:
         """Its draws, and the simulator's calls that it paid for."""
-        simulated = (Bill(call["model"], Usage(call["input"], call["output"])) for call in self._noted(SPENT))
+        calls = self.cassette.metadata.get(SPENT, []) if self.cassette else []
+        simulated = (Bill(call["model"], Usage(call["input"], call["output"])) for call in calls)
         return [*(Bill(step.name, step.billed) for step in self.draws), *simulated]
 
     @property
     def tokens(self) -> int:
         return sum(bill.tokens for bill in self.bills)
-
-    @property
-    def has_simulated_person(self) -> bool:
-        return any(step.kind == "input" for step in self._steps_from("simulated"))
-
-    @property
-    def scores(self) -> list[Score]:
-        return [Score(**score) for score in self._noted(SCORES)]
 
     @property
     def held(self) -> list[UnrecordedCall]:
@@ -134,10 +108,7 @@ class Probe:
         steps = {step.n: step for step in self._steps_from(source)}
         if source == "stand-in":
             steps = {n: s for n, s in steps.items() if n >= (self.plan.fork_at or 0) and s.parent not in steps}
-        return [UnrecordedCall(step.name, _asked(step)) for step in steps.values()]
-
-    def _noted(self, key: str) -> list[Json]:
-        return self.cassette.metadata.get(key, []) if self.cassette else []
+        return [_listed(step) for step in steps.values()]
 
     def _steps_from(self, source: str) -> list[Step]:
         steps = self.cassette.steps if self.cassette else []
@@ -203,86 +174,44 @@ class Prober:
 
     def _judged(self, ran: RerunResult) -> Probe:
         fork, probe = ran.cassette, Probe(ran.plan, ran.cassette, None, ran.fault, ran.timed_out, ran.files)
-        if fault := ran.stand_in_fault or _stand_in_fault(ran, self.cassette):
+        if fault := ran.stand_in_fault or doubts.stand_in_fault(ran, self.cassette):
             return replace(probe, reason=fault, has_lost_stand_in=True)
         if ran.timed_out:
             return replace(probe, reason=" ".join([ran.fault or "", *wording().advise(["more time"])]))
         if fork is None or fork.finish is None:
             return probe
-        if fork.finish.stop:
-            return replace(probe, reason=wording().explain(fork.finish.stop, self.cassette.path))
+        if stop := fork.finish.stop:
+            # A tool that the stand-in answers otherwise than the recording is served, and so its new calls are held.
+            cause = f" {self.mismatch}" if self.mismatch and stop.kind in ("held", "sandbox") else ""
+            return replace(probe, reason=wording().explain(stop, self.cassette.path) + cause)
         if fork.finish.error and len(fork.steps) == 1 < len(self.cassette.steps) and not fork.finish.applied:
             return replace(probe, reason=f"The program failed before its first step: {fork.finish.error}")
         try:
             passed = self._judge.passes(fork, ran.files, ran.plan.stand_in)
         except CheckFailed as error:
             return replace(probe, reason=str(error))
-        is_unrehearsed = self.doubt and _tool_calls(fork) != _tool_calls(self.cassette)
-        probe = replace(
-            probe, doubt=self.doubt if is_unrehearsed else _stale_reason(probe.stale) or _poor_person(probe)
-        )
-        if probe.doubt and not passed:
-            return replace(probe, reason=probe.doubt)
+        return self._weighed(replace(probe, passed=passed), fork)
+
+    def _weighed(self, probe: Probe, fork: Cassette) -> Probe:
+        """With the reasons not to believe its outcome."""
+        remedies = [] if probe.plan.stand_in or self.cassette.header.source else ["world"]
+        doubt = self.doubt if self.doubt and doubts.has_other_tool_calls(fork, self.cassette) else None
+        doubt = doubt or doubts.stale_answer(fork, remedies) or doubts.poor_person(fork)
+        doubt = doubt or doubts.crash_on_simulated(fork, self.cassette)
+        if doubt and not probe.passed:
+            return replace(probe, passed=None, doubt=doubt, reason=self.mismatch or doubt)
         # A tool that differed is served, so a check that looks at the stand-in misses its writes.
         has_used_it = self._judge.sees_stand_in or (probe.plan.fork_at and probe.listed("stand-in"))
         mismatch = self.mismatch if has_used_it else None
-        return replace(probe, passed=passed, distrust=mismatch or _poor_simulation(probe.scores))
+        return replace(probe, doubt=doubt, distrust=mismatch or doubts.poor_simulation(fork, remedies))
 
 
-def _asked(step: Step) -> Json:
-    """For a person's turn, what they said tells more than the prompt."""
-    return step.result if step.kind == "input" else step.request
-
-
-def _stand_in_fault(ran: RerunResult, recorded: Cassette) -> str | None:
-    """A stand-in that breaks off, hangs or fails with a 5xx is not the agent's failure, unless the real service did."""
-    for step in ran.cassette.steps if ran.cassette and ran.plan.stand_in else ():
-        if ran.timed_out and step.end is None and step.kind in ("tool", "http"):
-            return f"{ran.fault} It was waiting for {step.name}, so the stand-in may have hung."
-        outcome = step.outcome
-        if not (step.source == "stand-in" and outcome and not outcome.edited):
-            continue
-        is_broken = outcome.error and _BROKEN_CONNECTION.search(" ".join(outcome.error["classes"]))
-        if (is_broken or (outcome.status or 0) >= 500) and all(step.error != other.error for other in recorded.steps):
-            return f"The stand-in failed on {step.name}: {one_line(step.error or '', 200)}."
-    return None
-
-
-def _poor_person(probe: Probe) -> str | None:
-    if not probe.has_simulated_person or (probe.cassette and probe.cassette.metadata.get(PLAYS_PERSON) == [True]):
-        return None
-    why = "The simulated person may be why runs fail: the simulator was not seen to give even the recorded answers."
-    return " ".join([why, *wording().advise(["check simulator"])])
-
-
-def _poor_simulation(scores: list[Score]) -> str | None:
-    if not (poor := next((score for score in scores if score.is_poor), None)):
-        return None
-    what = f"predicted only {poor.right} of its {plural(poor.calls, 'recorded call')}"
-    why = f"The simulated results of {poor.name} cannot be trusted: the simulator "
-    why += what if poor.calls else "has no recorded call of it to be tested on"
-    return " ".join([f"{why}.", *wording().advise(["better simulator"])])
-
-
-def _tool_calls(run: Cassette) -> list[tuple[str, Json]]:
-    """With no step for its tools, a run's only record of them is what the model said."""
-    calls = [(step.name, step.request) for step in run.steps if step.kind == "tool"]
-    return calls or [(step.name, step.text) for step in run.steps if step.kind == "model"]
-
-
-def _stale_reason(reads: list[UnrecordedCall]) -> str | None:
-    if not reads:
-        return None
-    if reads[0].name in ("standard input", "resume"):
-        why = "A person's recorded answer was given to a question that the fork had put differently, so it may not fit."
-        if reads[0].request is None:
-            why = "The fork asked the person for one more answer than the recording holds."
-        return f"{why} {wording().simulate(USER)} has a model answer as they would."
-    return (
-        f"The answer of {reads[0].name} may be stale: the fork's writes differ from those that it reflects. "
-        f"{' '.join(wording().advise(['stand in'], [reads[0].name]))} "
-        f"To say what it would have been, edit it, as in: {wording().edit(f'{reads[0].name}.result')}"
-    )
+def _listed(step: Step) -> UnrecordedCall:
+    if step.kind == "input":  # What they said tells more than the prompt.
+        return UnrecordedCall(step.name, answer_in(step.outcome, step.name))
+    if step.kind == "http" and step.source == "stand-in":  # Its host is another in each probe.
+        return UnrecordedCall(f"{step.start.method} {urlsplit(step.start.url).path}", step.request["body"])
+    return UnrecordedCall(step.name, step.request)
 
 
 def error_for(stop: schema.Stop, cassette: Cassette) -> ReplaykitError:
@@ -290,37 +219,6 @@ def error_for(stop: schema.Stop, cassette: Cassette) -> ReplaykitError:
     if stop.kind == "divergence":
         return Divergence(message, step=stop.step, recorded=stop.recorded, actual=stop.actual)
     return (ReplaykitError if stop.kind == "edit" else UnsafeReplay)(message)
-
-
-def refuse_if_unsafe(cassette: Cassette, plan: Plan, is_sandboxed: bool) -> None:
-    """The guard cannot stop all that a tool may do, so without a sandbox, one that was not captured must not run."""
-    if not cassette.steps or cassette.steps[0].outcome is None:
-        raise ReplaykitError(f"{cassette.path} ends before its first step, so there is nothing to run again.")
-    loose = [entry for entry in cassette.uncaptured if entry.kind == "tool" and entry.name not in plan.allow]
-    if is_sandboxed:
-        loose = [entry for entry in loose if plan.effects.get(entry.name) == "write"]
-    if loose:
-        listed = "".join(f"\n  {entry.name}: {entry.reason}" for entry in loose)
-        unconfined = "with no sandbox would happen again for real"
-        why = "are declared writes that cannot be held" if is_sandboxed else unconfined
-        message = (
-            f"Not run: {cassette.path} has tool calls that were not captured, and {why}.{listed}\n\n"
-            "Mark each with @replaykit.tool, or name it with record --tool NAME=MODULE:FUNCTION, and record again."
-        )
-        raise UnsafeReplay("\n".join([message, *wording().advise(["allow if safe"], [e.name for e in loose])]))
-
-
-def refuse_if_unfound(cassette: Cassette, plan: Plan, *folders: Path) -> None:
-    """No reply announces an import's tool that only the program calls, so it must be captured from the start."""
-    loose = source_search.unfound(cassette, *folders) - {*plan.allow, *start.named_tools(()).values()}
-    steps = (step for step in cassette.steps if step.kind == "tool" and step.name in loose)
-    if names := list(dict.fromkeys(step.name for step in steps if not enclosing_tool(cassette, plan, step))):
-        message = (
-            f"Not run: {cassette.path} has tool calls whose functions are not in this project, and so could happen "
-            f"again for real: {', '.join(names)}.\n\nMark each with @replaykit.tool(name=...), or list its "
-            "module:function under tools in [tool.replaykit]. A tool of a framework that replaykit captures is safe."
-        )
-        raise UnsafeReplay("\n".join([message, *wording().advise(["allow if safe"], names)]))
 
 
 def as_json(calls: Iterable[UnrecordedCall]) -> list[dict[str, Json]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from replaykit.advice import Wording, wording
+from replaykit.cassette import schema
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Effect
 from replaykit.engine import noise
@@ -51,6 +52,10 @@ class Rehearsal:
     stand_in_fault: str | None = None
     mismatch: str | None = None
     """Where the stand-in first gave another answer than the recording."""
+
+    @property
+    def stop(self) -> schema.Stop | None:
+        return self.run.finish.stop if self.run and self.run.finish else None
 
     @property
     def marked(self) -> dict[str, Mark]:

@@ -26,7 +26,7 @@ from replaykit.engine import scope as scopes
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import Lane, Run, Scope
 from replaykit.errors import ReplaykitError
-from replaykit.experiments.probes import refuse_if_unfound, refuse_if_unsafe
+from replaykit.experiments.refusals import refuse_if_unfound, refuse_if_unsafe
 from replaykit.pytest_plugin.marker import Marker
 from replaykit.pytest_plugin.runs import TAG, TEST_ENDED, Extended, MarkerWording, Replayed
 from replaykit.recording import start as starting

@@ -174,7 +174,7 @@ def _dry_run(answer: DryRun) -> str:
     return card(
         table(rows, ("tool", "a new call gets", "why")),
         line(answer.estimate),
-        *map(line, answer.problems),
+        *map(line, filter(None, [answer.obstacle, *answer.problems])),
         answer.configuration and line(code(answer.configuration)),
     )
 

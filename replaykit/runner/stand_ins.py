@@ -36,7 +36,7 @@ class StandInFailed(Exception):
 class _Holder:
     """Keeps one stand-in open: in a process of the program's Python, or for a function, in a thread."""
 
-    def __init__(self, maker: Maker, python: Sequence[str]) -> None:
+    def __init__(self, maker: Maker, python: Sequence[str], is_heard: bool) -> None:
         self.messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self.variables: dict[str, str] | None = None
         """Those that it has yielded, until it is released."""
@@ -46,6 +46,7 @@ class _Holder:
             command = [*python, stand_in_process.__file__, *maker.rsplit(":", 1)]
             # Ctrl-C is for the command, which then asks this process to clean up.
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            pipes["stderr"] = None if is_heard else subprocess.DEVNULL
             self._process = subprocess.Popen(command, start_new_session=True, **pipes)
         self._thread = threading.Thread(target=self._hold, args=[maker], name="replaykit-stand-in", daemon=True)
         self._thread.start()
@@ -99,7 +100,7 @@ class StandIns:
         self._holders: dict[int, _Holder] = {}
         self._said: set[str] = set()
         self._lock = threading.Lock()
-        self._is_closed = False
+        self._is_closed = self._has_started = False
 
     def __enter__(self) -> "StandIns":
         return self
@@ -122,7 +123,9 @@ class StandIns:
             if self._is_closed:
                 raise StandInFailed("The question was given up.")
             stand_in = StandIn({}, [])
-            holder = self._holders[id(stand_in)] = _Holder(self._maker, self._python)
+            # What the first one prints is shown. The others would only repeat it.
+            holder = self._holders[id(stand_in)] = _Holder(self._maker, self._python, not self._has_started)
+            self._has_started = True
         try:
             message = holder.messages.get(timeout=self._seconds)
         except queue.Empty:

@@ -7,7 +7,9 @@ is named as prose, and a result that only acknowledges the call.
 import re
 from collections.abc import Sequence
 
-from replaykit.engine import jsonpath, noise
+from replaykit.cassette.format import dumps
+from replaykit.engine import jsonpath
+from replaykit.engine.acknowledgements import is_acknowledgement, snake_case
 from replaykit.providers import Json
 from replaykit.simulation.examples import Example, unfolded
 
@@ -16,13 +18,6 @@ _PROSE = re.compile(
     r"|reply|subject|summary|text|thoughts?|title)$"
 )
 _SEARCHABLE = re.compile(r"(content|description|subject|text|title)$")
-_ACKNOWLEDGES = re.compile(
-    r"\b(ok|done|sent|success(ful(ly)?)?|accepted|added|cancell?ed|created|delivered|escalated|logged|noted|notified"
-    r"|posted|queued|received|recorded|saved|scheduled|stored|submitted|transferred|updated)\b"
-)
-_REFUSES = re.compile(r"\b(error|fail\w*|invalid|no|not)\b")
-_ID = re.compile(r"(^|_)(id|sid|ts|uuid)$")
-_MOST_WORDS = 8
 
 
 def twin(call: Example, runs: Sequence[Sequence[Example]], made: Sequence[Example]) -> Example | None:
@@ -47,7 +42,7 @@ def _is_reworded(call: Example, other: Example) -> bool:
 
 
 def _is_prose(path: jsonpath.Path, value: Json) -> bool:
-    return bool(path and isinstance(value, str) and _PROSE.search(_snake(path[-1])))
+    return bool(path and isinstance(value, str) and _PROSE.search(snake_case(path[-1])))
 
 
 def _is_acknowledged(call: Example) -> bool:
@@ -57,29 +52,7 @@ def _is_acknowledged(call: Example) -> bool:
         return False
     if call.result is True or call.result in (None, ""):
         # It may be a verdict on a text, or say that no document has this title.
-        keys = (_snake(path[-1]) for path, leaf in jsonpath.leaves(call.request) if _is_prose(path, leaf))
+        keys = (snake_case(path[-1]) for path, leaf in jsonpath.leaves(call.request) if _is_prose(path, leaf))
         return (bool(given) or not call.result) and not all(map(_SEARCHABLE.search, keys))
-    words = []
-    for path, leaf in jsonpath.leaves(noise.steady(unfolded(call.result))):
-        key = _snake(path[-1]) if path else ""
-        if any(text and text in str(leaf) for text in prose):
-            return False
-        if _ID.search(key) and not any(isinstance(part, int) for part in path):
-            continue
-        if key in ("status", "status_code") and type(leaf) is int:
-            words.append("ok" if leaf < 300 else "error")
-        elif isinstance(leaf, bool):
-            words += [key] if leaf or "error" not in key else []
-            words += ["not"] if not leaf and "error" not in key else []
-        elif isinstance(leaf, list):
-            return False  # An empty list is what a search gives.
-        elif leaf and str(leaf) not in given and (key, leaf) != ("type", "text"):
-            if not isinstance(leaf, str):
-                return False
-            words += [word for word in leaf.lower().split() if word.strip(".,") not in map(str.lower, given)]
-    said = " ".join(words)
-    return bool(len(words) <= _MOST_WORDS and _ACKNOWLEDGES.search(said) and not _REFUSES.search(said))
-
-
-def _snake(key: str | int) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
+    is_quoted = any(text and dumps(text)[1:-1] in dumps(unfolded(call.result)) for text in prose)
+    return not is_quoted and is_acknowledgement(call.result, given)

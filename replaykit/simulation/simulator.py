@@ -27,7 +27,7 @@ from replaykit.simulation.shapes import Misfit
 SPENT = "simulator's calls"
 """The key of a fork's metadata that lists each call that it paid for: its `model`, `input` and `output`."""
 SCORES = "simulator's scores"
-"""Likewise, for each tool that a model answered: its `name`, and how many `calls` the model got `right`."""
+"""Likewise, for each tool that a model answered: the fields of its score."""
 PLAYS_PERSON = "simulator plays the person"
 """Likewise, whether it gave the person's recorded answers to the recorded questions."""
 
@@ -53,10 +53,11 @@ class Simulator:
         except client.NoAnswer as why:
             message, remedies = f"The simulator gave no answer for {what}: {why}.", ["check simulator"]
         except Misfit as why:
-            message, remedies = f"The simulator's reply for {what} does not fit: {why}.", ["better simulator"]
+            message = f"The simulator's reply for {what} does not fit: {why}."
+            remedies = ["check simulator"] if call.kind == "input" else ["better simulator", "world"]
         except tools.Unknown:
             message = f"The simulator could not tell from the recorded calls what {what} would give."
-            remedies = ["better simulator"]
+            remedies = ["better simulator", "world"]
         return Stop("simulator", message, actual=call.request, name=call.name, remedies=remedies)
 
     def test_person(self) -> None:
@@ -84,7 +85,10 @@ class Simulator:
             self._scored.add(call.name)
             tests = itertools.islice(tools.held_out(call.name, self._runs, definition), _MOST_PREDICTIONS)
             results = [tools.predicts(question, target, self._ask) for question, target in tests]
-            self._run.put_metadata(SCORES, {"name": call.name, "right": sum(results), "calls": len(results)})
+            right, wrong, declined = map(results.count, (True, False, None))
+            self._run.put_metadata(
+                SCORES, {"name": call.name, "right": right, "calls": right + wrong, "declined": declined}
+            )
         return replace(decision, outcome=_outcome(decision.call, answered))
 
     def _as_person(self, decision: Decision) -> Decision:

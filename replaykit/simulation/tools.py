@@ -119,11 +119,16 @@ def held_out(name: str, runs: Sequence[Sequence[Example]], definition: Json) -> 
             yield Question(Example(name, target.request), run[:index], shown, definition, target), target
 
 
-def predicts(question: Question, target: Example, ask: Ask) -> bool:
-    """Whether the model gets the whole result, but for times and for new ids that nobody could have known."""
+def predicts(question: Question, target: Example, ask: Ask) -> bool | None:
+    """Whether the model gets the whole result, but for times and for new ids that nobody could have known.
+
+    None if it says that it cannot tell. That is right for a first lookup, and would mislead no fork.
+    """
     try:
         predicted = answer(question, ask)
-    except (Misfit, Unknown):
+    except Unknown:
+        return None
+    except Misfit:
         return False
     if predicted.error or target.error:
         return _outcome(predicted).partition(":")[0] == _outcome(target).partition(":")[0]

@@ -10,6 +10,7 @@ from replaykit.diagnostics.diagnosis import diagnose
 from replaykit.diagnostics.roles import Roles
 from replaykit.engine.jsonpath import excerpts
 from replaykit.providers import Json
+from replaykit.render import step_text
 from replaykit.render.advice import why_it_ended
 from replaykit.viewer import steps
 
@@ -53,7 +54,8 @@ def diff(left: Cassette, right: Cassette) -> dict[str, Any]:
     return {
         "outputs": [left.output, right.output],
         "pairs": [
-            {"same": pair.same, "left": _side(pair.left), "right": _side(pair.right)} | _asked_otherwise(pair)
+            {"same": pair.same, "left": _side(pair.left, left), "right": _side(pair.right, right)}
+            | _asked_otherwise(pair)
             for pair in comparison.diff(left, right).pairs
         ],
     }
@@ -67,12 +69,13 @@ def _first_steps(cassette: Cassette) -> dict[str, Step]:
     return first
 
 
-def _side(step: Step | None) -> dict[str, Any] | None:
+def _side(step: Step | None, run: Cassette) -> dict[str, Any] | None:
     if step is None:
         return None
     said = steps.said(step)
     cut = said[:_LONGEST_SIDE] + ("…" if len(said) > _LONGEST_SIDE else "")
-    return {"n": step.n, "kind": step.kind, "name": step.name, "agent": step.agent, "said": cut}
+    facts = {name: getattr(step, name) for name in ("n", "kind", "name", "agent")}
+    return facts | {"said": cut, "source": step_text.source(step, run)}
 
 
 def _asked_otherwise(pair: comparison.Pair) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import time
 
 import pytest
 from conftest import refund_policy
+from outside import A19_CANCELLED, ALL_TOOLS, LIST, SHOP, cancel, world
 from stateful import LOOP, SHELL, fork, script
 
 from replaykit.sandbox import levels
@@ -155,3 +156,15 @@ def test_a_workers_fork_starts_from_the_cassettes_files_and_is_checked_here(inci
 
     assert fork(incident, 2, "--cluster", cluster[0], "--check", "checks.py:good")["verdict"] == "yes"
     assert not any((checkout / "repo").exists() for checkout in incident.checkouts)
+
+
+def test_a_workers_fork_reaches_a_stand_in_on_this_machine(incident, model, cluster, real_shop, sandboxed):
+    script(model, LIST, cancel("A23"))
+    incident.record(LOOP, SHOP, ALL_TOOLS, flags=["--overwrite"])
+    for checkout in incident.checkouts:
+        shutil.copy(incident.folder / "agent.py", checkout)
+    script(model, LIST, cancel("A19"))
+
+    answer = fork(incident, 5, "--cluster", cluster[0], *world(incident), "--expect", A19_CANCELLED, samples=2)
+
+    assert (answer["verdict"], len(real_shop.requests)) == ("yes", 2)

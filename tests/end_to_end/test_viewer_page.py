@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 from conftest import Project
+from outside import ALL_TOOLS, LIST, SHOP, cancel
+from stateful import LOOP, script
 from viewing import ECHO, HOSTILE, LONG, TEAM, refund_incident, serving
 
 from replaykit.viewer import report
@@ -192,3 +194,22 @@ def test_a_folder_opens_as_a_list_and_a_trace_with_its_findings_and_claims(tmp_p
     page.go_back()
     page.get_by_role("link", name="good.json").click()
     expect(page.locator("#claims")).to_contain_text("Supported by step 3")
+
+
+def test_a_report_says_where_each_answer_of_a_fork_came_from(project, model, real_shop, page):
+    script(model, LIST, cancel("A23"))
+    project.record(LOOP, SHOP, ALL_TOOLS)
+    script(model, LIST, cancel("A19"))
+    model.simulate = lambda prompt: '{"id": "A19", "item": "desk lamp", "state": "cancelled"}'
+    project.cli("whatif", "run.jsonl", "--from", 5, "--samples", 1, "--simulate", "*", "-o", "page.html", status=4)
+    project.cli("whatif", "run.jsonl", "--from", 5, "--samples", 1, "--simulate", "*", "-o", "forks", status=4)
+
+    page.goto(f"file://{project.folder}/page.html")
+    expect(page.locator("#whatif")).to_contain_text("cannot be trusted")
+    expect(page.locator("#whatif")).to_contain_text("the simulator predicted 0 of 1 for cancel_order")
+    page.get_by_label("edited-01-pass.jsonl").click()
+    expect(page.locator(".diff .tag")).to_contain_text(["live", "simulated"])
+
+    page.goto(report_of(project.folder / "forks/edited-01-pass.jsonl"))
+    for n, source in {3: "recorded", 5: "live", 6: "simulated"}.items():
+        expect(page.locator(f"#row-{n} .tag").first).to_have_text(source)

@@ -113,3 +113,15 @@ def test_a_question_stops_early_once_nearly_all_its_probes_are_held(incident, mo
     blamed = incident.json("blame", "run.jsonl", "--expect", "never", status=4)
     assert blamed["probes"] < 25
     assert "Stopped early" in blamed["reason"]
+
+
+def test_a_connection_of_the_programs_own_takes_a_stand_in(project, model, real_shop):
+    script(model)
+    project.record(LOOP, "import urllib.request; urllib.request.urlopen(os.environ['SHOP_URL']).read(); loop()")
+
+    found = project.json("whatif", "run.jsonl", "--dry-run")
+
+    assert (list(answers(found).values()), found["configuration"]) == (["held"], None)
+    assert "--world" in project.cli("replay", "run.jsonl", status=3).stderr
+    assert "all 2 steps" in project.cli("replay", "run.jsonl", *world(project)).stderr
+    assert project.json("whatif", "run.jsonl", "--dry-run", *world(project, "1 / 0"), status=4)["obstacle"]

@@ -162,6 +162,18 @@ def test_no_failure_counts_against_a_simulator_that_cannot_play_the_person(chat,
     assert "may be why runs fail" in fork(chat, 2, "--simulate", "user", "--expect", "never", status=4)["reason"]
 
 
+def test_a_program_that_raises_on_a_simulated_answer_has_not_failed(project, model):
+    asking(model, "Approve 40?")
+    project.record(LOOP, "loop(); {'approve': 1}[input()]", stdin="approve\n")
+    asking(model, "Approve 30?")
+    model.simulate = lambda prompt: "Approve."
+
+    assert (
+        "failed on the simulated result of user, with KeyError"
+        in fork(project, 2, "--simulate", "user", status=4)["reason"]
+    )
+
+
 def test_a_pasted_secret_is_not_cut_into_turns(project, model):
     key = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n" * 3 + "-----END PRIVATE KEY-----\n"
     script(model)

@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 from conftest import Project
 from model_server import ModelServer
+from outside import A19_CANCELLED, ALL_TOOLS, LIST, SHOP, cancel, world
 from stateful import LOOP, SHELL, fork, names, said, script
 
 from replaykit.sandbox.syscalls import PROCESSORS
+from scenarios.support.shop import Shop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux")
 
@@ -345,3 +347,26 @@ def test_the_numbers_of_the_system_calls_are_the_kernels(machine, header):
 
     assert ours.keys() - theirs.keys() <= {"fchmodat2"}  # From Linux 6.6.
     assert {name: theirs.get(name, ours[name]) for name in ours} == ours
+
+
+def test_a_stand_in_and_a_simulator_are_reached_and_the_real_service_is_not(user):
+    with Shop() as real:
+        user.env["SHOP_URL"] = real.url
+        script(user.model, LIST, cancel("A23"))
+        user.record(LOOP, SHOP, ALL_TOOLS)
+        script(user.model, LIST, cancel("A19"))
+        user.model.simulate = lambda prompt: '{"id": "A19", "item": "desk lamp", "state": "cancelled"}'
+
+        assert fork(user, 5, *world(user), "--expect", A19_CANCELLED)["verdict"] == "yes"
+        assert A19_CANCELLED in said(fork(user, 5, "--simulate", "*", status=4))
+    assert real.requests == ["GET /orders", "POST /orders/A23/cancel"]
+
+
+def test_with_no_sandbox_a_stand_in_is_refused(unconfined):
+    script(unconfined.model)
+    unconfined.record(LOOP, "loop()")
+
+    assert (
+        "--world needs the sandbox"
+        in unconfined.cli("whatif", "run.jsonl", "--from", 2, *world(unconfined), status=2).stderr
+    )

@@ -20,6 +20,8 @@ EVERYTHING = "--simulate", "*"
 
 def knowing(prompt):
     """A simulator that knows the shop, and follows the writes that it is told of."""
+    if "desk lamp" not in prompt:
+        return "UNKNOWN"  # Nothing shows what the first listing holds.
     made = prompt.partition("Calls so far in this run")[2].partition("The result has")[0]
     orders = {name: {"id": name, "item": item, "state": state} for name, item, state in ORDERS}
     asked = prompt.rpartition("The new call:")[2]
@@ -46,7 +48,8 @@ def test_a_new_write_is_simulated_and_so_is_the_read_that_it_outdates(incident, 
 
     assert (answer["verdict"], answer["stale"]) == ("yes", [])
     assert names(answer["simulated"]) == ["cancel_order", "list_orders"]
-    scores = [{"name": "cancel_order", "right": 1, "calls": 1}, {"name": "list_orders", "right": 2, "calls": 2}]
+    scores = [{"name": "cancel_order", "right": 1, "calls": 1, "declined": 0}]
+    scores.append({"name": "list_orders", "right": 1, "calls": 1, "declined": 1})
     assert answer["simulation"] == {"probes": 4, "share": 1.0, "tools": scores, "has_person": False}
     assert len(model.prompts) == len(set(model.prompts)) == 5  # Two questions and three tests, each paid for once.
     assert (answer["model_calls"], answer["tokens"]) == (len(model.requests), 28 * len(model.requests))
@@ -57,6 +60,18 @@ def test_a_new_write_is_simulated_and_so_is_the_read_that_it_outdates(incident, 
         "live",
     ]
     assert "faithfully" in incident.cli("replay", "forks/edited-01-pass.jsonl").stderr
+
+
+@pytest.mark.parametrize(("flags", "env"), [(["--no-sandbox"], {}), ([], {"REPLAYKIT_NO_FORK": "1"})])
+def test_it_needs_no_sandbox_and_no_fork_server(incident, model, flags, env):
+    words = "whatif", "run.jsonl", "--from", 5, "--samples", 2, *EVERYTHING, "--expect", A19_CANCELLED
+
+    assert incident.json(*words, *flags, env=env)["verdict"] == "yes"
+    assert len(model.prompts) == 5
+
+
+def test_a_host_stands_for_the_tools_that_call_it(incident):
+    assert fork(incident, 5, "--simulate", "127.0.0.1", "--expect", A19_CANCELLED)["verdict"] == "yes"
 
 
 def test_a_read_that_is_not_simulated_is_stale(incident):
@@ -103,7 +118,7 @@ def test_a_weak_simulator_gives_a_poor_share_and_no_firm_verdict(incident, model
         {"edited": 2},
         0,
     )
-    assert "predicted only 0 of its 1 recorded call" in answer["reason"]
+    assert "right on only 0 of the 1 recorded call" in answer["reason"]
     assert incident.json("blame", "run.jsonl", *flags, status=4)["decisive_step"] is None
 
 

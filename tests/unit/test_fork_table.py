@@ -9,10 +9,12 @@ from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.engine import edits, noise
 from replaykit.engine.boundary import Boundary, is_allowed_address
+from replaykit.engine.decisions import Decision
 from replaykit.engine.divergence import Stop
 from replaykit.engine.plan import Plan, World
 from replaykit.engine.policy import Policy
 from replaykit.engine.run import PendingStep, Run, Scope
+from replaykit.engine.stale import StaleReads
 
 
 def tool(name, order="A19", effect=None):
@@ -110,6 +112,16 @@ def test_the_table(cassette, calls, plan, expected):
 )
 def test_a_recorded_read_is_stale_once_the_writes_differ(cassette, before, read, is_stale):
     assert (RECORDED[read].name in answers(cassette, *before, RECORDED[read], stubs={"pay": 1})[1]) == is_stale
+
+
+@pytest.mark.parametrize(("result", "is_stale"), [({"refunded": 40}, True), ({"status": "ok", "order": "A19"}, False)])
+def test_a_write_that_returns_data_may_be_stale_too(cassette, result, is_stale):
+    stale = StaleReads(cassette, WORLD)
+    stale.note(Decision(tool("refund", effect="write"), "stub"), Outcome(), Outcome())
+
+    assert (
+        stale.is_stale(Decision(RECORDED[1], "recorded", recorded_step=cassette.step(3)), Outcome(result)) == is_stale
+    )
 
 
 @pytest.mark.parametrize(

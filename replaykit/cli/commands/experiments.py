@@ -220,8 +220,8 @@ def stress(
 def _dry_run(investigation: "Investigation", work: "Workload", as_json: bool) -> NoReturn:
     from replaykit.render.reports import dry_run
 
-    terminal.report(investigation.dry_run(work), as_json, dry_run.show)
-    raise typer.Exit
+    terminal.report(answer := investigation.dry_run(work), as_json, dry_run.show)
+    raise typer.Exit(INCONCLUSIVE if answer.obstacle else 0)
 
 
 @contextlib.contextmanager

@@ -36,6 +36,7 @@ def _listed(console: Console, heading: str, calls: Sequence[UnrecordedCall]) -> 
     if calls:
         console.print(f"{heading}:")
     for call in calls[:_LISTED]:
-        console.print(f"  {one_line(call.name, 80)} {one_line(dumps(call.request), 100)}")
+        is_end = call.request is None and call.name in ("user", "input", "standard input")
+        console.print(f"  {one_line(call.name, 80)} {'(ends)' if is_end else one_line(dumps(call.request), 100)}")
     if len(calls) > _LISTED:
         console.print(f"  and {len(calls) - _LISTED} more")

@@ -18,6 +18,8 @@ def show(answer: DryRun) -> None:
         reason = printable(tool.reason), "dim"
         console.print(Text.assemble(f"  {name:<{max(map(len, names))}}  ", answered_by, "  ", reason))
     console.print(f"\n{answer.estimate}" + (" The model's price is not known." if answer.cost is None else ""))
+    if answer.obstacle:
+        console.print(Text(f"\nNo probe would be run. {printable(answer.obstacle)}", "bold yellow"))
     for problem in answer.problems:
         console.print(Text(f"\n{printable(problem)}", "yellow"))
     if configuration := answer.configuration:

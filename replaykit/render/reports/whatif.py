@@ -25,6 +25,7 @@ _DIFFERENCES = {
     "worse": "The change made a difference: it passes less often than the control.",
     None: "These probes show no difference from the control that chance could not explain.",
 }
+_STALE_PASSES = "Take care: a pass counts even if it rests on a stale answer. --world or --simulate would settle it."
 _DISTRUSTED = "Inconclusive: the probes' world cannot be trusted to say how the run goes"
 
 
@@ -49,6 +50,8 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     console.print()
     if len(arms) > 1 and answer.firm("edited").finished:
         console.print(_DIFFERENCES[answer.difference])
+    if answer.stale and answer.edited.passed:
+        console.print(Text(_STALE_PASSES, "bold yellow"))
     if answer.continuation:
         console.print(Text(continuation.NOTE, "yellow"))
     if answer.reason:

@@ -62,6 +62,7 @@ function difference({ left, right, asked, more }, fork) {
         h("a", { href: address({ run: run.id, step: step.n }) }, `Step ${step.n}`),
         agentName(step.agent),
         h("span.line", titleOf(step)),
+        step.source && h("span.tag", step.source),
       ],
     );
   const isSame = left?.said === right?.said;

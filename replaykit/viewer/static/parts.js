@@ -101,7 +101,7 @@ export function smallPrint(answer) {
     listed("Simulated", answer.simulated),
     warning(answer.simulation),
     listed("Answered by the stand-in", answer.stand_in),
-    listed("May be stale, after a fork's own writes or question", answer.stale),
+    listed("May be stale, after a fork's own writes or question", answer.stale, "A what-if's pass counts all the same."),
     listed("Run in each fork's private world", answer.sandboxed),
     note([...spent, plural(answer.tokens, "token"), answer.cost].filter(Boolean).join(" · ")),
   ];
