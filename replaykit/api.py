@@ -48,6 +48,7 @@ class Probing(TypedDict, total=False):
     cluster: str | None
     timeout: float | None
     max_steps: int | None
+    max_cost: float | None
     no_sandbox: bool
     world: str | Callable[[], Any] | None
     simulate: Sequence[str]

@@ -55,6 +55,7 @@ def blame_each(
     at_once = max(1, min(len(paths), jobs // JOBS))
     # Not every incident need have every agent.
     options = replace(options, jobs=jobs // at_once, roles={}, usual_roles={**options.usual_roles, **options.roles})
+    options = replace(options, max_cost=options.max_cost and options.max_cost / len(paths))
     is_over = threading.Event()
 
     def stop_if_over(*_: object) -> None:

@@ -28,6 +28,7 @@ from replaykit.experiments.blame import Blame
 from replaykit.experiments.blame.evidence import Spend
 from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.dry_run import DryRun, Workload, foresee
+from replaykit.experiments.spending import CostLimit
 from replaykit.experiments.stress import KINDS, Fault, Injector, Stress, faults_of, first_probes
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation, loader, open_run
@@ -189,7 +190,7 @@ class Investigation:
 
     def dry_run(self, work: Workload) -> DryRun:
         with self._rehearsed(len(work.starts)) as (prober, rehearsed):
-            answer = foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
+            answer = self._foresee(prober, rehearsed, work)
         stop = rehearsed.stop if rehearsed and not self.plan.allow else None  # A rehearsal is allowed nothing.
         stopped = f"The rehearsal stopped early. {wording().explain(stop, self.cassette.path)}" if stop else None
         answer.obstacle = prober.obstacle
@@ -201,7 +202,7 @@ class Investigation:
         """With `work`, it first says what would be held, and what that work may cost."""
         with self._rehearsed(most_probes) as (prober, rehearsed):
             if work and not prober.obstacle:
-                foreseen = foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
+                foreseen = self._foresee(prober, rehearsed, work)
                 prober.would_hold = foreseen.named("held")
                 say("\n".join(foreseen.short_form()))
             yield prober
@@ -212,6 +213,8 @@ class Investigation:
         plan = replace(self.plan, max_steps=self.options.max_steps or max(50, 4 * len(self.cassette.steps)))
         work = self.cassette, self.program, jobs, self._timeout(jobs)
         cluster = dask_pool.ClusterPool(address, *work, not self._unconfined) if address else None
+        others = list(filter(None, [self.options.stronger_model, self.plan.simulator_model if plan.simulate else None]))
+        limit = CostLimit(self.cassette, plan, dollars, others) if (dollars := self.options.max_cost) else None
         with ExitStack() as stack:
             stand_ins_end = stack.enter_context(ExitStack())  # After the pool, whose probes may still be using them.
             opening: AbstractContextManager[Pool] = cluster or local_pool.LocalPool(*work, self.sandbox.level)
@@ -222,12 +225,17 @@ class Investigation:
                 pool = StandInPool(pool, stand_ins)
             self._announce("Probing", most_probes, sandbox)
             prober, rehearsed = probes.Prober(self.cassette, plan, pool, judge), None
+            prober.limit = limit
             if self._has_world(sandbox):
                 rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), pool, bool(stand_ins))
                 announcements.rehearsed(rehearsed)
                 prober.base, prober.mismatch = replace(plan, world=rehearsed.world), rehearsed.mismatch
                 prober.obstacle, prober.doubt = rehearsed.misgivings(judge, self.has_program_changed(rehearsed.run))
             yield prober, rehearsed
+
+    def _foresee(self, prober: probes.Prober, rehearsed: rehearsal.Rehearsal | None, work: Workload) -> DryRun:
+        work = replace(work, max_cost=self.options.max_cost)
+        return foresee(self.cassette, prober.base, prober.sandbox, rehearsed, work)
 
     def has_program_changed(self, replayed: Cassette | None = None) -> bool:
         recorded, program = self.cassette.header.program, self.program.for_header()

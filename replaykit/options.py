@@ -92,6 +92,7 @@ class Options:
         "pool", str, "ADDRESS", "Run the probes on this Dask scheduler's workers.", is_setting=False
     )
     timeout: float | None = _option("pool", float, "SECONDS", "Time for one probe.  [default: at least 60]")
+    max_cost: float | None = _option("pool", float, "DOLLARS", "Start no probe that would pass this spend.")
     max_steps: int | None = _option("pool", int, "N", "Steps in one probe.  [default: at least 50]")
 
     roles: Mapping[str, str] = _option("blame", dict, "AGENT=ROLE", "Say what an agent is there for.", "--role")
@@ -130,7 +131,7 @@ class Options:
         return cls(**values)
 
     def __post_init__(self) -> None:
-        for name in ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens"):
+        for name in ("samples", "jobs", "timeout", "max_steps", "budget", "max_calls", "max_tokens", "max_cost"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ReplaykitError(f"{wording().given(name)} must be more than 0.")
         if self.world and self.no_sandbox:

@@ -79,7 +79,7 @@ class Basis(_Positional):
             setattr(self, name, distinct(getattr(self, name) + probe.listed(source)))
         self.held, self.stale = distinct(self.held + probe.held), distinct(self.stale + probe.stale)
         self.model_calls, self.tokens = self.model_calls + len(probe.bills), self.tokens + probe.tokens
-        self.cost = prices.total([self.cost, *(bill.cost for bill in probe.bills)])
+        self.cost = prices.total([self.cost, probe.cost])
         if probe.cassette and probe.listed("simulated"):
             so_far = self.simulation or Simulation()
             scores = {score.name: score for score in (*so_far.tools, *doubts.scores(probe.cassette))}

@@ -9,9 +9,9 @@ from replaykit.advice import option
 from replaykit.cassette.cassette import Cassette
 from replaykit.display import Displayed
 from replaykit.engine.plan import EVERY_HELD_CALL, Plan
-from replaykit.experiments import fork_points, prices
-from replaykit.experiments.prices import Bill
+from replaykit.experiments import prices
 from replaykit.experiments.rehearsal import Rehearsal
+from replaykit.experiments.spending import recorded_bills
 from replaykit.experiments.tool_answers import AnsweredBy, ToolAnswer, tool_answers
 from replaykit.text import dollars, plural, some
 
@@ -26,6 +26,7 @@ class Workload:
     """Whether it may well need fewer."""
     max_calls: int | None = None
     max_tokens: int | None = None
+    max_cost: float | None = None
 
 
 @dataclass
@@ -84,14 +85,13 @@ class DryRun(Displayed):
 
 def foresee(cassette: Cassette, plan: Plan, sandbox: str, rehearsal: Rehearsal | None, work: Workload) -> DryRun:
     answer = DryRun(sandbox, tool_answers(cassette, plan, rehearsal), is_ceiling=work.is_ceiling)
-    steps = [s for s in cassette.steps if s.kind == "model" and not fork_points.enclosing_tool(cassette, plan, s)]
-    bills = {step.n: Bill(plan.model or step.name, step.billed) for step in steps}
+    bills = recorded_bills(cassette, plan)
     costs = {n: bill.cost for n, bill in bills.items()}
     for start in work.starts:
         drawn = [n for n in bills if n >= start]
         calls, tokens = answer.model_calls + len(drawn), answer.tokens + sum(bills[n].tokens for n in drawn)
-        if calls > (work.max_calls or calls) or tokens > (work.max_tokens or tokens):
-            continue
-        answer.probes, answer.model_calls, answer.tokens = answer.probes + 1, calls, tokens
-        answer.cost = prices.total([answer.cost, *(costs[n] for n in drawn)])
+        cost = prices.total([answer.cost, *(costs[n] for n in drawn)])
+        limits = (calls, work.max_calls), (tokens, work.max_tokens), (cost or 0, work.max_cost)
+        if all(limit is None or amount <= limit for amount, limit in limits):
+            answer.probes, answer.model_calls, answer.tokens, answer.cost = answer.probes + 1, calls, tokens, cost
     return answer

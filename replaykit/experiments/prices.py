@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from replaykit.providers import Usage
+from replaykit.cassette.cassette import Step
+from replaykit.providers import APIS, Usage
 
 
 class Bill(NamedTuple):
@@ -12,6 +13,13 @@ class Bill(NamedTuple):
 
     model: str
     usage: Usage
+    cached: tuple[int, int] = (0, 0)
+    """Of the input, the tokens that were read from the provider's cache, and those that were written to it."""
+
+    @classmethod
+    def of(cls, step: Step) -> "Bill":
+        api = APIS.get(step.start.api or "")
+        return cls(step.name, step.billed, api.cached_tokens(step.result) if api else (0, 0))
 
     @property
     def tokens(self) -> int:
@@ -22,9 +30,7 @@ class Bill(NamedTuple):
         """In dollars. None for a model with no known price, such as a local one."""
         if not self.tokens:
             return 0.0
-        # A gateway puts the provider first, as in openai/gpt-4o.
-        name = self.model.rpartition("/")[2]
-        return _price(name, self.usage) if _is_priced(name) else None
+        return _price(self) if is_known(self.model) else None
 
 
 def total(costs: Iterable[float | None]) -> float | None:
@@ -34,16 +40,23 @@ def total(costs: Iterable[float | None]) -> float | None:
 
 
 @functools.cache
-def _is_priced(model: str) -> bool:
+def is_known(model: str) -> bool:
     try:
-        _price(model, Usage(1, 1))
+        _price(Bill(model, Usage(1, 1)))
     except LookupError:
         return False
     return True
 
 
-def _price(model: str, usage: Usage) -> float:
+def _price(bill: Bill) -> float:
     import genai_prices
 
-    counted = genai_prices.Usage(input_tokens=usage.input, output_tokens=usage.output)
-    return float(genai_prices.calc_price(counted, model).total_price)
+    read, written = bill.cached if sum(bill.cached) <= bill.usage.input else (0, 0)
+    usage = genai_prices.Usage(
+        input_tokens=bill.usage.input,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=bill.usage.output,
+    )
+    # A gateway puts the provider first, as in openai/gpt-4o.
+    return float(genai_prices.calc_price(usage, bill.model.rpartition("/")[2]).total_price)

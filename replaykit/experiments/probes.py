@@ -16,9 +16,10 @@ from replaykit.engine import model_errors
 from replaykit.engine.plan import Plan
 from replaykit.engine.standard_input import answer_in
 from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
-from replaykit.experiments import doubts
+from replaykit.experiments import doubts, prices
 from replaykit.experiments.checks import CheckFailed, PassCheck
 from replaykit.experiments.prices import Bill
+from replaykit.experiments.spending import CostLimit
 from replaykit.providers import Json, Usage
 from replaykit.runner import starting_files
 from replaykit.runner.pool import Pool, RerunResult
@@ -85,11 +86,15 @@ class Probe:
         """Its draws, and the simulator's calls that it paid for."""
         calls = self.cassette.metadata.get(SPENT, []) if self.cassette else []
         simulated = (Bill(call["model"], Usage(call["input"], call["output"])) for call in calls)
-        return [*(Bill(step.name, step.billed) for step in self.draws), *simulated]
+        return [*map(Bill.of, self.draws), *simulated]
 
     @property
     def tokens(self) -> int:
         return sum(bill.tokens for bill in self.bills)
+
+    @property
+    def cost(self) -> float | None:
+        return prices.total(bill.cost for bill in self.bills)
 
     @property
     def held(self) -> list[UnrecordedCall]:
@@ -143,6 +148,8 @@ class Prober:
     """How the stand-in differs from the recording, if it does."""
     would_hold: Sequence[str] = ()
     """The tools whose new calls are held."""
+    limit: CostLimit | None = None
+    """Whoever makes the plans asks `can_afford` first."""
 
     def __init__(self, cassette: Cassette, base: Plan, pool: Pool, judge: PassCheck) -> None:
         self.sandbox = pool.sandbox
@@ -158,6 +165,9 @@ class Prober:
         self.samples += 1
         return replace(self.base, fork_at=fork_at, sample=self.samples, **changes)
 
+    def can_afford(self, *starts: int) -> bool:
+        return self.limit is None or self.limit.allows(*starts)
+
     def run(self, plans: Iterable[Plan]) -> Iterator[Probe]:
         """Yields probes as they finish. A plan is taken only when there is room to start it."""
         waiting, in_flight = iter(plans), 0
@@ -165,12 +175,17 @@ class Prober:
             yield from (Probe(plan, None, None, self.obstacle) for plan in waiting)
         while True:
             for plan in itertools.islice(waiting, self.jobs - in_flight):
+                if self.limit:
+                    self.limit.start(plan)
                 self._pool.submit(plan)
                 in_flight += 1
             if not in_flight:
                 return
             in_flight -= 1
-            yield self._judged(self._pool.collect())
+            probe = self._judged(self._pool.collect())
+            if self.limit:
+                self.limit.end(probe.plan, sum(bill.cost or 0 for bill in probe.bills))
+            yield probe
 
     def _judged(self, ran: RerunResult) -> Probe:
         fork, probe = ran.cassette, Probe(ran.plan, ran.cassette, None, ran.fault, ran.timed_out, ran.files)

@@ -244,7 +244,8 @@ class Injector:
         def plans() -> Iterator[Plan]:
             for trial in {_key(trial): trial for trial in trials}.values():
                 for _ in range(min(count - self._arms[_key(trial)].total, self._budget - answer.probes)):
-                    if why := self._early.reason:
+                    limit = None if self._prober.can_afford(trial[0]) else self._prober.limit
+                    if why := self._early.reason or (limit and limit.reason):
                         self._reasons[_key(trial)] = why
                         break
                     answer.probes += 1

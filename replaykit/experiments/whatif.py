@@ -33,7 +33,7 @@ class WhatIf(Basis, Displayed):
     stubbed: list[UnrecordedCall] = field(default_factory=list)
     today: list[UnrecordedCall] = field(default_factory=list)
     reason: str | None = None
-    """Why probes were inconclusive or could not be trusted, if any were."""
+    """Why probes were inconclusive, could not be trusted or were not started, if any were."""
     model_calls: int = 0
     tokens: int = 0
     outputs: dict[str, str] = field(default_factory=dict)
@@ -102,6 +102,10 @@ def ask(
 
     def plans() -> Iterator[Plan]:
         for _ in range(samples):
+            # For both arms or neither, so that the answer is that of a smaller sample.
+            if prober.limit and not prober.can_afford(*[fork_at] * len(changes)):
+                stopped["cost"] = prober.limit.reason
+                return
             for name, change in changes.items():
                 # A control is of no use without the edited arm.
                 if why := stopped.get(name) or early["edited"].reason or early[name].reason:
@@ -122,7 +126,8 @@ def ask(
             answer.saved.append(path)
         progress(answer)
     tally.conclude()
-    answer.reason = stopped.get("edited") or stopped.get("control") or answer.reason
+    reasons = stopped.get("edited") or stopped.get("control") or answer.reason, stopped.get("cost")
+    answer.reason = " ".join(filter(None, reasons)) or None
     return answer
 
 

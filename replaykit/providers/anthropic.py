@@ -146,6 +146,10 @@ class Anthropic(Api):
             id=string(response, "id") or None,
         )
 
+    def cached_tokens(self, response: Json) -> tuple[int, int]:
+        usage = at(response, "usage")
+        return integer(usage, "cache_read_input_tokens"), integer(usage, "cache_creation_input_tokens")
+
     def error(self, response: Json) -> Json:
         is_late = at(response, "stop_reason") == "server_timeout"
         return common.error_in(response) or (common.stopped("server_timeout") if is_late else None)

@@ -105,6 +105,10 @@ class Api(ABC):
         note = {"role": "user", "content": text}
         return {**obj(request), "messages": [*array(at(request, "messages")), note]}
 
+    @abstractmethod
+    def cached_tokens(self, response: Json) -> tuple[int, int]:
+        """Of the prompt's tokens, those read from the provider's cache, and those written to it at a surcharge."""
+
     def question(self, like: Json, text: str, temperature: float | None = None, max_tokens: int | None = None) -> Json:
         """A request that holds only this text, for the server that took the request `like`."""
         settings = {"model": at(like, "model"), "temperature": temperature, "max_tokens": max_tokens}

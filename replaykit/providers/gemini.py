@@ -137,6 +137,9 @@ class Gemini(Api):
             id=string(response, "responseId") or None,
         )
 
+    def cached_tokens(self, response: Json) -> tuple[int, int]:
+        return integer(response, "usageMetadata", "cachedContentTokenCount"), 0
+
     def error(self, response: Json) -> Json:
         if error := common.error_in(response):
             return error

@@ -76,6 +76,9 @@ class OpenAIChat(Api):
             id=string(response, "id") or None,
         )
 
+    def cached_tokens(self, response: Json) -> tuple[int, int]:
+        return integer(response, "usage", "prompt_tokens_details", "cached_tokens"), 0
+
     def error(self, response: Json) -> Json:
         choices = objects(at(response, "choices"))
         reported = [common.error_in(response), *(c.get("error") or at(c, "message", "error") for c in choices)]

@@ -149,6 +149,9 @@ class OpenAIResponses(Api):
             id=string(response, "id") or None,
         )
 
+    def cached_tokens(self, response: Json) -> tuple[int, int]:
+        return integer(response, "usage", "input_tokens_details", "cached_tokens"), 0
+
     def error(self, response: Json) -> Json:
         if error := common.error_in(response):
             return error

@@ -125,3 +125,27 @@ def test_a_connection_of_the_programs_own_takes_a_stand_in(project, model, real_
     assert "--world" in project.cli("replay", "run.jsonl", status=3).stderr
     assert "all 2 steps" in project.cli("replay", "run.jsonl", *world(project)).stderr
     assert project.json("whatif", "run.jsonl", "--dry-run", *world(project, "1 / 0"), status=4)["obstacle"]
+
+
+CALL = (20 * 2.5 + 8 * 10) / 1e6
+"""What one of the mock's replies costs, as gpt-4o."""
+
+
+def test_a_what_if_that_runs_out_of_money_answers_from_fewer_samples(incident):
+    words = "whatif", "run.jsonl", "--set", "add.result=7", "--max-cost"
+
+    answer = incident.json(*words, 7.5 * CALL)
+
+    assert (answer["verdict"], answer["edited"]["passed"], answer["control"]["passed"]) == ("yes", 3, 3)
+    assert answer["cost"] == pytest.approx(6 * CALL)
+    assert "--max-cost" in answer["reason"]
+    assert incident.json(*words, CALL / 2, status=4)["model_calls"] == 0
+    assert "the price of my-own is not known" in incident.cli(*words, 1, "--model", "my-own", status=2).stderr
+
+
+@pytest.mark.parametrize("words", [("blame", "run.jsonl", "--expect", "never"), ("stress", "run.jsonl")])
+def test_blame_and_stress_keep_to_it_too(incident, words):
+    answer = incident.json(*words, "--max-cost", 10 * CALL, status=None)
+
+    assert 0 < answer["cost"] <= 10 * CALL
+    assert "--max-cost" in answer["reason"]

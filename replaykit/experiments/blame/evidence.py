@@ -37,6 +37,7 @@ class ProbeRecord:
     tokens: int
     instead: str = ""
     """What it said there instead, or what the edited step gave, as JSON."""
+    cost: float = 0
 
 
 class Journal:
@@ -127,6 +128,8 @@ class Evidence:
         self._total = Spend()
         for record in self.records:
             self._total.add(record.calls, record.tokens)
+            if prober.limit:
+                prober.limit.spent += record.cost
             prober.samples = max(prober.samples, record.sample)
         self._prober, self._budget, self._journal, self._on_probe = prober, budget, journal, on_probe
         self._inconclusive_streak = 0
@@ -180,6 +183,7 @@ class Evidence:
                 option("budget"): total.probes + index >= budget.probes,
                 option("max_calls"): calls is not None and calls < self.cost(start),
                 option("max_tokens"): tokens is not None and tokens < needed,
+                option("max_cost"): not self._prober.can_afford(*(each for each, _ in experiments[: index + 1])),
             }
             if flag := next((flag for flag, reached in limits.items() if reached), None):
                 if index:
@@ -203,8 +207,8 @@ class Evidence:
             if step.n >= start and step in self.steps and (not other or output_of(other) != output_of(step)):
                 left_at, instead = step.n, instead or (json.dumps(output_of(other)) if other else "")
                 break
-        calls = len(probe.bills)
-        return ProbeRecord(_key(plan.edits), start, left_at, probe.passed, plan.sample, calls, probe.tokens, instead)
+        seen = _key(plan.edits), start, left_at, probe.passed, plan.sample
+        return ProbeRecord(*seen, len(probe.bills), probe.tokens, instead, probe.cost or 0)
 
     def _count(self, probe: Probe) -> None:
         for spend in (self.spent, self._total):

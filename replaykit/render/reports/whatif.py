@@ -55,7 +55,8 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     if answer.continuation:
         console.print(Text(continuation.NOTE, "yellow"))
     if answer.reason:
-        console.print(Text(f"Inconclusive probes: {printable(answer.reason)}", "yellow"))
+        has_unsure = any(answer.firm(name).inconclusive for name in ("edited", "control"))
+        console.print(Text(f"{'Inconclusive probes: ' if has_unsure else ''}{printable(answer.reason)}", "yellow"))
     basis.show(console, answer)
     if answer.saved:
         console.print(f"Saved {plural(len(answer.saved), 'fork')} in {printable(os.path.dirname(answer.saved[0]))}.")
