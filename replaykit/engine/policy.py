@@ -138,8 +138,9 @@ class Policy:
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
         value, stand_in = self.reads.variable(name, reader, local), self.plan.stand_in
         # A .env file may have loaded it. One that the program has set may be made from the stand-in's.
-        is_loaded = stand_in and value and name not in self.reads.assigned
-        return None if stand_in and is_loaded and bypasses(stand_in, self.cassette, name, value or "") else value
+        if stand_in and value and name not in self.reads.assigned and bypasses(stand_in, self.cassette, name, value):
+            return None
+        return value
 
     def unusable(self, decision: Decision, why: str) -> Stop:
         """The answer cannot be turned into what the program expects."""
@@ -262,10 +263,10 @@ class Policy:
             # Its recorded children have been copied, so a request to the stand-in makes no step.
             return None if self.routes.is_at_stand_in(call) else self._reached_outside(body, call.name)
         decided = self.table.decide_inside(call, scope, stub)
-        is_unanswered = (
-            decided.kind == "held" if isinstance(decided, Stop) else decided and decided.source == "simulated"
-        )
-        if scope.sandboxed and body and is_unanswered and call.kind == "http":
+        is_held = isinstance(decided, Stop) and decided.kind == "held"
+        is_simulated = isinstance(decided, Decision) and decided.source == "simulated"
+        # Then it is the tool that is held or simulated, and not its request.
+        if scope.sandboxed and body and (is_held or is_simulated) and call.kind == "http":
             return self._reached_outside(body, call.name)
         return decided
 
@@ -291,10 +292,7 @@ class Policy:
     def _compare(self, decision: Decision, recorded_step: Step, recorded: Outcome, outcome: Outcome) -> Outcome | Stop:
         """A kept step's body ran again, and must have given what it gave then."""
         # The rehearsal has compared the bodies. But a request that the stand-in refused has not had its effect.
-        is_accepted = decision.call.kind == "http" and (recorded.status, recorded.failed) == (
-            outcome.status,
-            outcome.failed,
-        )
+        is_accepted = decision.call.kind == "http" and recorded.status == outcome.status and not outcome.error
         if recorded.edited or (is_accepted and not self.plan.is_rehearsal):
             return recorded
         is_local = decision.call.effect in RERUN_EFFECTS

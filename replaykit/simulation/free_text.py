@@ -32,7 +32,7 @@ def twin(call: Example, runs: Sequence[Sequence[Example]], made: Sequence[Exampl
     return twins[min(earlier, len(twins) - 1)]
 
 
-def texts(call: Example) -> list[str]:
+def _texts(call: Example) -> list[str]:
     return [leaf for path, leaf in jsonpath.leaves(call.request) if _is_prose(path, leaf)]
 
 
@@ -46,7 +46,7 @@ def _is_prose(path: jsonpath.Path, value: Json) -> bool:
 
 
 def _is_acknowledged(call: Example) -> bool:
-    prose = texts(call)
+    prose = _texts(call)
     given = {str(value) for value in jsonpath.scalars(call.request)} - set(prose)
     if call.error or not prose:
         return False
