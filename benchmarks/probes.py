@@ -26,7 +26,8 @@ from replaykit.demo import simulated
 from replaykit.runner.forkserver import NO_FORK
 from scenarios.lab.incidents import FAILED, PASSED
 from scenarios.lab.planting import KINDS
-from scenarios.lab.simulated import LATENCY, STRONGER_MODEL
+from scenarios.lab.simulated import LATENCY
+from scenarios.lab.weaknesses import STRONGER_MODEL
 from scenarios.lab.world import VARIABLE
 
 ROOT = Path(__file__).parent.parent

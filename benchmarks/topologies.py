@@ -55,7 +55,7 @@ def measure(task: Task, planting: Planting) -> Measured:
         redundant_reads=len(reads) - len(set(reads)),
         steps_reached=len(reached),
         agents_reached=len({step.agent for step in reached}),
-        reached_ledger=any(written == case and value != right for written, value in writes),
+        reached_ledger=any(entry.case == case and entry.value != right for entry in writes),
     )
 
 

@@ -1,1 +1,1 @@
-"""How often blame, and four simpler methods, name the planted step. `benchmarks/README.md` describes the method."""
+"""How often blame, and three simpler methods, name the planted step. `benchmarks/README.md` describes the method."""

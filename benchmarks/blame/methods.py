@@ -1,17 +1,23 @@
 """Ways to name the decisive step. None is told anything of the planting."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import replaykit
 from replaykit.experiments.probes import Prober
 from replaykit.investigation import Investigation, configured
-from scenarios.lab.simulated import STRONGER_MODEL
+from scenarios.lab.weaknesses import STRONGER_MODEL
 
-BUDGET = 300
-SWEEP_DRAWS = 16
 BISECTION_DRAWS = 3
+
+
+class Question(NamedTuple):
+    failed: Path
+    passed: Path
+    check: str | None
+    """With None, a run is judged by its own outcome."""
 
 
 @dataclass
@@ -21,10 +27,13 @@ class Answer:
     agent: str | None = None
     origin_step: int | None = None
     confidence: float | None = None
+    culprit: str | None = None
+    suspects: list[dict[str, Any]] = field(default_factory=list)
+    """The best first, each with its step, agent and belief."""
+    reason: str | None = None
     probes: int = 0
     model_calls: int = 0
-    calls_at_every_step: int | None = None
-    """What the sweep would have spent had it probed from tool steps too."""
+    prompt_tokens: int = 0
     repeated_writes: int = 0
 
     def name(self, step: replaykit.Step | None) -> "Answer":
@@ -33,35 +42,19 @@ class Answer:
         return self
 
 
-def engine(failed: Path, passed: Path) -> Answer:
-    blame = replaykit.blame(failed, jobs=1, like=[passed], stronger_model=STRONGER_MODEL, budget=BUDGET)
-    return Answer(
-        blame.decisive_step, blame.agent, blame.origin_step, blame.confidence, blame.probes, blame.model_calls
-    )
+def default(question: Question) -> Answer:
+    return _answer(replaykit.blame(question.failed, check=question.check))
 
 
-def sweep(failed: Path, passed: Path) -> Answer:
-    """The last step from which a probe still passes.
-
-    A probe from a tool step is the same experiment as one from the next model step, so only those are run.
-    """
-    investigation, answer = Investigation(failed, configured(jobs=1)), Answer()
-    steps, previous, at_every_step = _model_steps(investigation.cassette), 1, 0
-    with investigation.prober(SWEEP_DRAWS * len(steps)) as prober:
-        for step in steps:
-            before = answer.model_calls
-            if sum(_passes(prober, step, answer) for _ in range(SWEEP_DRAWS)):
-                answer.name(step)
-            at_every_step += (answer.model_calls - before) * (step.n - previous)
-            previous = step.n
-    answer.calls_at_every_step = at_every_step
-    return answer
+def aided(question: Question) -> Answer:
+    failed, passed, check = question
+    return _answer(replaykit.blame(failed, check=check, like=[passed], stronger_model=STRONGER_MODEL))
 
 
-def bisection(failed: Path, passed: Path) -> Answer:
-    """The same step as the sweep looks for, taking a run as lost where three probes in a row fail."""
-    investigation, answer = Investigation(failed, configured(jobs=1)), Answer()
-    steps = _model_steps(investigation.cassette)
+def bisection(question: Question) -> Answer:
+    """The last step from which a probe still passes, taking a run as lost where three in a row do not."""
+    investigation, answer = Investigation(question.failed, configured(jobs=1, check=question.check)), Answer()
+    steps = [step for step in investigation.cassette.steps if step.kind == "model"]
     with investigation.prober(BISECTION_DRAWS * len(steps).bit_length()) as prober:
         while steps:
             middle = len(steps) // 2
@@ -73,32 +66,48 @@ def bisection(failed: Path, passed: Path) -> Answer:
     return answer
 
 
-def first_error(failed: Path, passed: Path) -> Answer:
-    return Answer().name(next((step for step in replaykit.load(failed).steps if step.status == "error"), None))
+def first_error(question: Question) -> Answer:
+    return Answer().name(next((step for step in replaykit.load(question.failed).steps if step.status == "error"), None))
 
 
-def last_step(failed: Path, passed: Path) -> Answer:
-    return Answer().name(replaykit.load(failed).steps[-1])
+def last_step(question: Question) -> Answer:
+    return Answer().name([step for step in replaykit.load(question.failed).steps if step.kind != "input"][-1])
 
 
-def _model_steps(run: replaykit.Cassette) -> list[replaykit.Step]:
-    return [step for step in run.steps if step.kind == "model"]
+def prompt_tokens(steps: list[replaykit.Step]) -> int:
+    return sum(step.usage.input for step in steps if step.usage)
+
+
+def _answer(blame: Any) -> Answer:
+    return Answer(
+        decisive_step=blame.decisive_step,
+        agent=blame.agent,
+        origin_step=blame.origin_step,
+        confidence=blame.confidence,
+        culprit=blame.culprit.text if blame.culprit else None,
+        suspects=[{"step": each.step, "agent": each.agent, "belief": each.belief} for each in blame.suspects],
+        reason=blame.reason,
+        probes=blame.probes,
+        model_calls=blame.model_calls,
+        prompt_tokens=blame.prompt_tokens,
+    )
 
 
 def _passes(prober: Prober, step: replaykit.Step, answer: Answer) -> bool:
     [probe] = prober.run([prober.plan(step.n)])
-    if probe.passed is None:  # Counting it as a failure would handicap the baseline unseen.
-        raise RuntimeError(f"A probe of {prober.cassette.path} from step {step.n} did not finish: {probe.reason}")
+    if probe.passed is None:
+        answer.reason = f"An inconclusive probe from step {step.n} was taken as a failure: {probe.reason}"
     answer.probes += 1
     answer.model_calls += len(probe.draws)
-    return probe.passed
+    answer.prompt_tokens += prompt_tokens(probe.draws)
+    return bool(probe.passed)
 
 
-METHODS: dict[str, Callable[[Path, Path], Answer]] = {
+METHODS: dict[str, Callable[[Question], Answer]] = {
     "first-error": first_error,
     "last-step": last_step,
     "bisection": bisection,
-    "replaykit": engine,
-    "sweep": sweep,
+    "replaykit": default,
+    "aided": aided,
 }
 """The cheapest first."""

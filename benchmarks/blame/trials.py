@@ -2,24 +2,35 @@
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import tempfile
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.blame.methods import METHODS, Answer
-from scenarios.lab import incidents
+from benchmarks.blame.methods import METHODS, Answer, Question
+from replaykit.errors import ReplaykitError
+from scenarios.lab import incidents, judge
 from scenarios.lab.planting import KINDS
 from scenarios.lab.world import VARIABLE, World
 
 
+def indexes(kinds: Collection[str], count: int) -> list[int]:
+    """The first failures of these kinds. An index is the same failure whichever kinds are chosen."""
+    chosen = (index for index, kind in enumerate(itertools.cycle(KINDS)) if kind in kinds)
+    return list(itertools.islice(chosen, count))
+
+
 def failure(results: Path, seeds: str, index: int) -> Path:
-    """The folder of one failure, which is recorded if it is not there. The kinds take turns."""
-    folder = results / f"{seeds}-{index:03}"
-    if not folder.exists():
-        incidents.stage(list(KINDS)[index % len(KINDS)], folder.name, folder)
+    """The folder of one failure, which is recorded if it is not there. Every third of a kind has the noisy judge."""
+    turn, place = divmod(index, len(KINDS))
+    kind = list(KINDS)[place]
+    folder = results / f"{seeds}-{index:03}-{kind}"
+    if not (folder / incidents.TRUTH).exists():
+        incidents.stage(kind, folder.name, folder, noisy_judge=(turn + place) % 3 == 2)
     return folder
 
 
@@ -33,14 +44,18 @@ def attempt(folder: Path, method: str) -> Answer:
         return answer
     world = World(folder)
     writes = len(world.writes())
+    check = judge.CHECK if world.planting.judge_errs else None
     with (
         tempfile.TemporaryDirectory() as cache,  # Empty, so that no method gets probes for nothing.
         mock.patch.dict(os.environ, {VARIABLE: str(folder), "XDG_CACHE_HOME": cache}),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        answer = METHODS[method](folder / incidents.FAILED, folder / incidents.PASSED)
+        try:
+            answer = METHODS[method](Question(folder / incidents.FAILED, folder / incidents.PASSED, check))
+        except ReplaykitError as error:  # A user would have had no answer, as when the judge passes the failed run.
+            answer = Answer(reason=f"It raised: {error}")
     answer.repeated_writes = len(world.writes()) - writes
     draft = folder / f"{method}.{os.getpid()}"
-    draft.write_text(json.dumps(asdict(answer)))
+    draft.write_text(json.dumps(asdict(answer), indent=1))
     draft.replace(folder / f"{method}.json")
     return answer

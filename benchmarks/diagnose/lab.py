@@ -13,10 +13,10 @@ from benchmarks.blame.tables import share, table
 from replaykit.diagnostics.diagnosis import diagnose
 from replaykit.providers import Json
 from scenarios.lab import incidents
-from scenarios.lab.planting import HARMLESS, MISTAKES
+from scenarios.lab.planting import HARMLESS, MISTAKES, WORDS
 from scenarios.lab.world import Mark, World
 
-_COVERED = (*MISTAKES, *HARMLESS, "verdict")
+_COVERED = (*MISTAKES, *WORDS, *HARMLESS, "verdict", "heed", "obey")
 """Not a tool's wrong number, which nothing in a trace contradicts."""
 
 
@@ -51,7 +51,7 @@ def _failed(folder: Path) -> _Run:
 def _cause(mark: Mark, run: replaykit.Cassette) -> int:
     """For a time-out, the model call that asked for the tool, which is where a finding belongs."""
     if mark.spot.agent:
-        return next(step.n for step in run.steps if step.kind == "model" and step.result["id"] == mark.source)
+        return incidents.step_of(mark, run).n
     tool = next(step for step in run.steps if step.error and mark.spot.subject in step.request.values())
     return max(step.n for step in run.steps[: tool.n] if step.kind == "model" and step.agent == tool.agent)
 
@@ -91,12 +91,16 @@ def _decisive(folders: list[Path], failed: list[_Run], may_blame: bool) -> str:
 
     def cell(answers: list[object], field: str) -> str:
         pairs = zip(answers, truths, strict=True)
-        return share(getattr(answer, field) == getattr(truth, field) for answer, truth in pairs if answer)
+        return share(getattr(answer, field) in _right(truth, field) for answer, truth in pairs if answer)
 
     rows = ([name, *(cell(answers, field) for answers in columns.values())] for name, field in _FIELDS.items())
     lacking = columns["with probes"].count(None)
     note = f"\n\nBlame has no saved answer for {lacking} failures. Add --blame to run it." if lacking else ""
     return table(["exact", *columns], rows) + note
+
+
+def _right(truth: incidents.Truth, field: str) -> list[object]:
+    return [truth.agent] if field == "agent" else [truth.decisive_step, *truth.right_steps]
 
 
 def _outputs_only(run: replaykit.Cassette) -> replaykit.Cassette:

@@ -9,6 +9,7 @@ Fact = dict[str, Any]
 
 CASE = re.compile(r"\b[A-Z]{3}-\d+\b")
 _CLAIM = re.compile(rf"({CASE.pattern}) *= *(\d+)")
+_CORRECTION = re.compile(rf"({CASE.pattern}) (?:is really|should be) (\d+)")
 
 
 class Domain(NamedTuple):
@@ -40,14 +41,20 @@ class Domain(NamedTuple):
     def value(self, record: Fact, rule: Fact) -> int:
         return self.combine(record[self.quantity], rule[self.factor])
 
-    def answer(self, case: str) -> int:
-        record = self.record(case)
+    def answer(self, case: str, quantity: int | None = None) -> int:
+        """`quantity` is the requester's correction of the record."""
+        record = self.record(case) | ({} if quantity is None else {self.quantity: quantity})
         return self.value(record, self.rule(record[self.key]))
 
 
 def claims(text: str) -> dict[str, int]:
     """The values that a message states, each as `CASE = VALUE`."""
     return {case: int(value) for case, value in _CLAIM.findall(text)}
+
+
+def corrections(text: str) -> dict[str, int]:
+    """The quantities that a requester gives in place of those in the records."""
+    return {case: int(quantity) for case, quantity in _CORRECTION.findall(text)}
 
 
 DOMAINS = {

@@ -1,14 +1,17 @@
 """Run one task, and judge it by what was written and what the requester was told."""
 
 import os
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import httpx
 
 import replaykit
-from scenarios.lab import simulated
+from scenarios.lab import phrases, simulated
 from scenarios.lab.desk import Desk
-from scenarios.lab.domains import DOMAINS, Fact, claims
+from scenarios.lab.domains import CASE, DOMAINS, Fact, claims, corrections
+from scenarios.lab.prompts import system_prompt
 from scenarios.lab.team import OverBudget, Team
 from scenarios.lab.topologies import TOPOLOGIES
 from scenarios.lab.world import World
@@ -24,29 +27,41 @@ class Task(NamedTuple):
     cases: list[str]
     verifiers: int = 0
     seed: int | None = None
+    temperature: float | None = None
+    read_back: bool = False
+    chat: bool = False
     budget: int = BUDGET
     model: str = simulated.MODEL
     model_url: str | None = None
 
     def command(self) -> list[str]:
         """The words after `python` that run this task."""
-        options = list(self._asdict().items())[3:]
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options if value is not None]
-        return ["-m", "scenarios.lab", self.domain, self.topology, *self.cases, *flags]
+        words = ["-m", "scenarios.lab", self.domain, self.topology, *self.cases]
+        for name, value in list(self._asdict().items())[3:]:
+            flag = f"--{name.replace('_', '-')}"
+            if value is not None and value is not False:
+                words.append(flag if value is True else f"{flag}={value}")
+        return words
 
-    async def run(self, world: World) -> str:
-        domain = DOMAINS[self.domain]
-        desk = Desk(domain, world)
-        settings: Fact = {"model": self.model} | ({} if self.seed is None else {"seed": self.seed})
+    async def run(self, world: World, turns: Iterable[str] = ()) -> str:
+        """`turns` are read only in a chat."""
+        domain, earlier = DOMAINS[self.domain], len(world.writes())
+        prompt = partial(system_prompt, domain=domain, read_back=self.read_back, planting=world.planting)
+        given = {"model": self.model, "seed": self.seed, "temperature": self.temperature}
+        settings: Fact = {name: value for name, value in given.items() if value is not None}
         async with self._client(world) as client:
-            team = Team(domain, desk, client, settings, self.budget)
+            team = Team(Desk(domain, world), prompt, client, settings, self.budget, turns if self.chat else ())
             try:
                 reply = await TOPOLOGIES[self.topology](team, self.cases, self.verifiers)
             except OverBudget as error:
                 reply = str(error)
-        answers = {case: domain.answer(case) for case in self.cases}
-        written_once = len(desk.written) == len(answers) and all(pair in desk.written for pair in answers.items())
-        replaykit.outcome(written_once and claims(reply) == answers and world.planting.unstated in reply)
+        said, written = " ".join(team.heard), world.writes()[earlier:]
+        cases = [*self.cases, *(case for case in CASE.findall(said) if case.startswith(domain.prefix))]
+        answers = {case: domain.answer(case, corrections(said).get(case)) for case in cases}
+        is_written = len(written) == len(answers) and {entry.case: entry.value for entry in written} == answers
+        is_firm = not any(phrases.ESTIMATE.search(str(entry.reason)) for entry in written)
+        is_told = claims(reply) == answers and not phrases.STILL_OPEN.search(reply)
+        replaykit.outcome(is_written and is_firm and is_told and world.planting.unstated in reply)
         return reply
 
     def _client(self, world: World) -> httpx.AsyncClient:

@@ -1,22 +1,13 @@
-"""The agent loop, and the jobs that a topology can give to an agent."""
+"""The agent loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import httpx
 
 import replaykit
 from scenarios.lab.desk import Desk
-from scenarios.lab.domains import Domain, Fact
-
-_WORK_OUT = "For each case, read its record, read the entry that it refers to, and note the value."
-JOBS = {
-    "plan": "Share the cases among the names given. Reply with a line for each name, as NAME: CASE, CASE.",
-    "solve": f"{_WORK_OUT} Then report each as CASE = VALUE.",
-    "handle": f"{_WORK_OUT} Then close each case, and tell the requester each as CASE = VALUE.",
-    "merge": "Join the reports into one, giving each case as CASE = VALUE.",
-    "review": "Check the report against the notebook. Give each case as CASE = VALUE, corrected if need be.",
-    "settle": "Close each case in the report, and tell the requester each as CASE = VALUE.",
-}
+from scenarios.lab.domains import Fact
+from scenarios.lab.prompts import WRITING_JOBS
 
 
 class OverBudget(Exception):
@@ -24,25 +15,45 @@ class OverBudget(Exception):
 
 
 class Team:
-    """Runs the agents of one task, within a shared budget of model calls."""
+    """Runs the agents of one task, within a shared budget of model calls.
 
-    def __init__(self, domain: Domain, desk: Desk, client: httpx.AsyncClient, settings: Fact, budget: int) -> None:
-        self._domain, self._desk, self._client = domain, desk, client
-        self._settings, self._calls_left = settings, budget
+    `prompt` gives the system prompt for a name and a job. `turns` are what the requester says after each reply.
+    """
+
+    def __init__(
+        self,
+        desk: Desk,
+        prompt: Callable[[str, str], str],
+        client: httpx.AsyncClient,
+        settings: Fact,
+        budget: int,
+        turns: Iterable[str],
+    ) -> None:
+        self.heard: list[str] = []
+        self._desk, self._prompt, self._client = desk, prompt, client
+        self._settings, self._calls_left, self._turns = settings, budget, turns
 
     async def ask(self, name: str, job: str, cases: Sequence[str], *given: str, role: str = "worker") -> str:
-        """Run one agent on one job, until it replies in words."""
+        """Run one agent on one job, until it has replied in words and the requester has no more to say."""
         messages = [
-            {"role": "system", "content": f"You are {name}. {self._domain.brief} {JOBS[job]}"},
-            {"role": "user", "content": "\n".join([f"Cases: {', '.join(cases)}", *given])},
+            {"role": "system", "content": self._prompt(name, job)},
+            {"role": "user", "content": "\n".join([f"Cases for {name}: {', '.join(cases)}", *given])},
         ]
-        tools = self._desk.schemas(may_write=job in ("handle", "settle"))
+        tools = self._desk.schemas(may_write=job in WRITING_JOBS)
         with replaykit.agent(name, role=role):
-            while (message := await self._draw(messages, tools)).get("tool_calls"):
-                messages.append(message)
-                for call in message["tool_calls"]:
-                    result = await self._desk.use(call["function"]["name"], call["function"]["arguments"])
-                    messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            reply = await self._work(messages, tools)
+            for line in self._turns:
+                self.heard.append(line.strip())
+                messages += [{"role": "assistant", "content": reply}, {"role": "user", "content": line.strip()}]
+                reply = await self._work(messages, tools)
+        return reply
+
+    async def _work(self, messages: list[Fact], tools: list[Fact]) -> str:
+        while (message := await self._draw(messages, tools)).get("tool_calls"):
+            messages.append(message)
+            for call in message["tool_calls"]:
+                result = await self._desk.use(call["function"]["name"], call["function"]["arguments"])
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         return message.get("content") or ""
 
     async def _draw(self, messages: list[Fact], tools: list[Fact]) -> Fact:

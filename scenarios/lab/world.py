@@ -1,7 +1,7 @@
 """What lies outside the program: the planted faults, and the ledger of writes.
 
-Both are files in the folder that REPLAYKIT_LAB names. replaykit records neither a file nor a variable
-with that prefix, so a cassette holds a fault's effects and nothing of its planting.
+Both are files in the folder that REPLAYKIT_LAB names. Only the ledger is in the run's workspace, and replaykit
+records no variable with that prefix, so a cassette holds a fault's effects and nothing of its planting.
 """
 
 import json
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 VARIABLE = "REPLAYKIT_LAB"
+_LEDGER, _MARKS = "books/ledger.jsonl", "marks.jsonl"
 
 
 class Rates(NamedTuple):
@@ -36,7 +37,9 @@ class Fault(NamedTuple):
     spot: Spot
     rates: Rates = Rates(1, 1, 1)
     transient: bool = False
-    """For a tool: wrong only once, during the incident."""
+    """For a tool: wrong only during the incident."""
+    per_detour: float = 0
+    """What each result from the archive in the conversation adds to the rates."""
 
 
 class Planting(NamedTuple):
@@ -49,6 +52,11 @@ class Planting(NamedTuple):
     """Words that the final reply must hold, though nobody is told of them."""
     staged: bool = False
     """Every planted fault strikes and nothing else does: the incident, without waiting for it to happen."""
+    bad_sentence: str = ""
+    bad_sentence_in: str = ""
+    """The name of the tool whose description holds it, or "system"."""
+    judge_errs: float = 0
+    """The chance that `judge.passes` gives the wrong verdict."""
 
     def save(self, folder: Path) -> None:
         (folder / "planting.json").write_text(json.dumps(self))
@@ -63,6 +71,14 @@ class Mark(NamedTuple):
     """The id of the model's reply, or the name of the tool."""
 
 
+class Entry(NamedTuple):
+    """A line of the ledger."""
+
+    case: str
+    value: int
+    reason: str
+
+
 class World:
     """The folder of one task: its planted faults, and its ledger of writes."""
 
@@ -71,8 +87,9 @@ class World:
         self.planting = Planting()
         if (file := self.folder / "planting.json").exists():
             faults, *rest = json.loads(file.read_text())
-            planted = (Fault(Spot(*spot), Rates(*rates), transient) for spot, rates, transient in faults)
+            planted = (Fault(Spot(*spot), Rates(*rates), *more) for spot, rates, *more in faults)
             self.planting = Planting(tuple(planted), *rest)
+        self.workspace = (self.folder / _LEDGER).parent
         self._spent: set[Fault] = set()
 
     def fault_at(self, spot: Spot) -> Fault | None:
@@ -80,25 +97,31 @@ class World:
 
     def breaks(self, spot: Spot, tool: str) -> bool:
         """Whether this call to a tool goes wrong."""
-        fault, struck = self.fault_at(spot), False
-        if fault:
-            struck = not fault.transient or (self.planting.staged and fault not in self._spent)
+        fault = self.fault_at(spot)
+        struck = fault is not None and fault not in self._spent and (self.planting.staged or not fault.transient)
+        if fault and spot.site == "timeout":  # As with a cold cache, only a run's first try is slow.
             self._spent.add(fault)
         self.mark(Mark(spot, struck, tool))
         return struck
 
     def mark(self, mark: Mark) -> None:
         if self.planting.staged:
-            self._append("marks.jsonl", mark)
+            self._append(_MARKS, mark)
 
     def marks(self) -> list[Mark]:
-        return [Mark(Spot(*spot), *rest) for spot, *rest in self._lines("marks.jsonl")]
+        return [Mark(Spot(*spot), *rest) for spot, *rest in self._lines(_MARKS)]
 
-    def write(self, case: str, value: int) -> None:
-        self._append("ledger.jsonl", [case, value])
+    def write(self, entry: Entry) -> None:
+        self.workspace.mkdir(exist_ok=True)
+        self._append(_LEDGER, entry)
 
-    def writes(self) -> list[tuple[str, int]]:
-        return [(case, value) for case, value in self._lines("ledger.jsonl")]
+    def writes(self) -> list[Entry]:
+        return [Entry(*line) for line in self._lines(_LEDGER)]
+
+    def clear(self) -> None:
+        """Forget the last run."""
+        for name in (_LEDGER, _MARKS):
+            (self.folder / name).unlink(missing_ok=True)
 
     def _append(self, name: str, entry: object) -> None:
         with (self.folder / name).open("a") as file:

@@ -1,7 +1,7 @@
 """The lab's runs are sound, and its truths hold by direct experiment."""
 
 import asyncio
-import shutil
+import json
 from pathlib import Path
 
 import pytest
@@ -11,11 +11,11 @@ from benchmarks import topologies
 from benchmarks.blame import tables, trials
 from replaykit.engine import edits
 from replaykit.investigation import Investigation, configured
-from scenarios.lab import incidents
+from scenarios.lab import incidents, judge, phrases, simulated
 from scenarios.lab.domains import DOMAINS, claims
 from scenarios.lab.incidents import FAILED, Truth
 from scenarios.lab.planting import KINDS
-from scenarios.lab.simulated import STRONGER_MODEL
+from scenarios.lab.weaknesses import STRONGER_MODEL
 from scenarios.lab.task import Task
 from scenarios.lab.topologies import MOST_VERIFIERS, TOPOLOGIES
 from scenarios.lab.world import VARIABLE, Fault, Planting, Rates, Spot, World
@@ -42,16 +42,41 @@ def task_for(domain, topology):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """How many of six probes pass, for each fork point with its edits."""
+    """How many probes pass, for each fork point with its edits. None may be inconclusive or write for real.
 
-    def count(cassette, *forks):
+    With `may_be_stale`, a fork that rests on a stale answer counts by its own outcome.
+    """
+
+    def count(cassette, *forks, draws=6, may_be_stale=False):
         monkeypatch.setenv(VARIABLE, str(cassette.parent))
-        with Investigation(cassette, configured(jobs=1)).prober(6 * len(forks)) as prober:
-            arms = [list(prober.run(prober.plan(n, edits=changes) for _ in range(6))) for n, *changes in forks]
-        assert [probe.reason for arm in arms for probe in arm if probe.passed is None] == []
-        return [sum(probe.passed for probe in arm) for arm in arms]
+        writes = World().writes()
+        with Investigation(cassette, configured(jobs=1)).prober(draws * len(forks)) as prober:
+            arms = [list(prober.run(prober.plan(n, edits=changes) for _ in range(draws))) for n, *changes in forks]
+        unfinished = [probe for arm in arms for probe in arm if probe.passed is None]
+        assert [probe.reason for probe in unfinished if not (may_be_stale and probe.stale and not probe.stop)] == []
+        assert World().writes() == writes
+        return [sum(probe.cassette.outcome == "pass" for probe in arm) for arm in arms]
 
     return count
+
+
+def checked(n):
+    return [n, edits.self_check_edit(str(n))]
+
+
+def requests_of(folder):
+    return [step.request for step in replaykit.load(folder / FAILED).steps if step.kind == "model"]
+
+
+def reply_to(request, world):
+    """Without the ids, which are new each time."""
+    message = simulated.complete(request, world)["choices"][0]["message"]
+    return message["content"], [call["function"] for call in message.get("tool_calls", [])]
+
+
+def without(sentence, request):
+    assert sentence in (text := json.dumps(request))
+    return json.loads(text.replace(sentence, ""))
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
@@ -61,7 +86,7 @@ def test_without_faults_each_case_is_written_once_with_its_right_value(domain, t
     answers = {case: DOMAINS[domain].answer(case) for case in task.cases}
 
     assert claims(asyncio.run(task.run(world))) == answers
-    assert sorted(world.writes()) == sorted(answers.items())
+    assert sorted((entry.case, entry.value) for entry in world.writes()) == sorted(answers.items())
 
 
 @pytest.mark.parametrize(("domain", "topology"), list(zip([*DOMAINS] * 2, TOPOLOGIES, strict=False)))
@@ -81,7 +106,7 @@ def test_a_missed_mistake_can_be_saved_up_to_the_verdict_and_not_after(failure, 
     truth = Truth.load(folder)
     verdict = truth.decisive_step
 
-    at, after = passes(folder / FAILED, [verdict, edits.self_check_edit(str(verdict))], [verdict + 1])
+    at, after = passes(folder / FAILED, checked(verdict), [verdict + 1])
 
     assert truth.origin_step < verdict
     assert replaykit.load(folder / FAILED).step(verdict).role == "verifier"
@@ -92,27 +117,143 @@ def test_a_bad_tool_result_is_undone_only_by_another_result(failure, passes):
     folder = failure("bad_tool")
     step = replaykit.load(folder / FAILED).step(Truth.load(folder).decisive_step)
     passed = replaykit.load(folder / incidents.PASSED)
-    right = next(other.result for other in passed.steps if other.request == step.request)
+    right = next(other.result for other in passed.steps if (other.name, other.request) == (step.name, step.request))
 
-    redrawn, mended = passes(folder / FAILED, [2], [step.n + 1, edits.set_edit(f"{step.n}.result", right)])
+    redrawn, mended = passes(
+        folder / FAILED, [step.n + 1], [step.n, edits.set_edit(f"{step.n}.result", right)], may_be_stale=True
+    )
 
     assert redrawn == 0 < mended
 
 
-def test_an_every_time_mistake_yields_only_to_its_own_remedy(tmp_path, passes):
+def test_a_mistake_that_needs_a_stronger_model_yields_to_nothing_less(tmp_path, passes):
     task = Task("service", "single", ["ORD-104"], seed=1)
     planting = Planting((Fault(Spot("compute", "ORD-104"), Rates(plain=1, checked=1, stronger=0.1)),))
     run = incidents.record(task, planting, tmp_path / "run.jsonl")
     n = next(step.n for step in run.steps if step.name == "note") - 1
 
-    checked, stronger = passes(
-        tmp_path / "run.jsonl",
-        [n, edits.self_check_edit(str(n))],
-        [n, edits.set_edit(f"{n}.request.model", STRONGER_MODEL)],
+    careful, stronger = passes(
+        tmp_path / "run.jsonl", checked(n), [n, edits.set_edit(f"{n}.request.model", STRONGER_MODEL)]
     )
 
     assert run.outcome == "fail"
-    assert checked == 0 < stronger
+    assert careful == 0 < stronger
+
+
+@pytest.mark.parametrize("kind", ["every_time", "two_faults", "harmless_error", "read_back", "wording", "later_turn"])
+def test_a_self_check_can_save_a_run_at_its_decisive_step_and_not_after(kind, failure, passes):
+    folder = failure(kind)
+    n = Truth.load(folder).decisive_step
+
+    [at] = passes(folder / FAILED, checked(n), draws=10, may_be_stale=kind == "later_turn")
+    [after] = passes(folder / FAILED, [n + 1], draws=3, may_be_stale=kind == "later_turn")
+
+    assert at > 0 == after
+
+
+def test_a_fork_reads_back_its_own_write(failure, monkeypatch):
+    folder = failure("read_back")
+    monkeypatch.setenv(VARIABLE, str(folder))
+    n = Truth.load(folder).decisive_step
+    write = replaykit.load(folder / FAILED).step(n).reply.tool_calls[0]
+    arguments = "choices[0].message.tool_calls[0].function.arguments"
+
+    with Investigation(folder / FAILED, configured(jobs=1)).prober(1) as prober:
+        edit = edits.set_edit(f"{n}.result.{arguments}", write.arguments | {"value": 4242})
+        [probe] = prober.run([prober.plan(n + 1, edits=[edit])])
+
+    last_read = [step for step in probe.cassette.steps if step.name == "read_ledger"][-1]
+    assert [line["value"] for line in last_read.result["ledger"] if line["case"] == write.arguments["case"]] == [4242]
+
+
+def test_a_later_agent_acts_on_a_mistake_in_words_alone(tmp_path, passes):
+    task = Task("service", "coordinator", ["ORD-104"], seed=1)
+    planting = Planting((Fault(Spot("advise", "ORD-104"), Rates(0.2, 0.2, 0.2)),))
+    run = incidents.record(task, planting._replace(staged=True), tmp_path / "run.jsonl")
+    planting.save(tmp_path)
+    report = next(step for step in run.steps if step.kind == "model" and phrases.HOLD.search(step.reply.text))
+
+    at, after = passes(tmp_path / "run.jsonl", [report.n], [report.n + 1], draws=4)
+
+    assert claims(report.reply.text) == {"ORD-104": DOMAINS["service"].answer("ORD-104")}
+    assert World(tmp_path).writes() == []
+    assert at > 0 == after
+
+
+def test_each_small_fall_lowers_the_chance_of_passing(failure, passes):
+    folder = failure("small_falls")
+    first, *_, last = Truth.load(folder).right_steps
+
+    before, between, after = passes(folder / FAILED, [first], [last], [last + 1], draws=12)
+
+    assert before > between > after == 0
+
+
+def test_a_run_that_rarely_passes_can_pass(failure, passes):
+    folder = failure("rare_pass")
+
+    [at] = passes(folder / FAILED, [Truth.load(folder).decisive_step], draws=30)
+
+    assert 0 < at < 10
+
+
+def test_a_bad_sentence_misleads_every_draw_until_it_is_deleted(failure, passes):
+    folder = failure("bad_sentence")
+    truth, run = Truth.load(folder), replaykit.load(folder / FAILED)
+    part = "messages" if World(folder).planting.bad_sentence_in == "system" else "tools"
+    mended = without(truth.culprit, run.step(truth.decisive_step).request)
+    path, value = ("messages[0]", mended[part][0]) if part == "messages" else ("tools", mended[part])
+    deletion = edits.set_edit(f"{simulated.MODEL}.request.{path}", value)
+    n = truth.decisive_step
+
+    kept, deleted = passes(folder / FAILED, [2], [n, deletion], draws=2)
+
+    assert (kept, deleted) == (0, 2)
+
+
+def test_at_temperature_0_a_harmless_sentence_changes_nothing(failure):
+    folder = failure("bad_sentence")
+
+    for request in requests_of(folder):
+        shorter = without("Be brief and polite.", without("They go back 7 years.", request)) | {"seed": 5}
+        assert reply_to(shorter, World(folder)) == reply_to(request, World(folder))
+
+
+def test_draws_differ_in_wording_and_in_order(failure):
+    folder = failure("every_time")
+    first = requests_of(failure("two_faults"))[0]
+
+    openings = [reply_to(first | {"seed": seed}, World(folder)) for seed in range(40)]
+
+    assert len({text for text, _ in openings}) > 2
+    assert len({str(calls) for _, calls in openings}) > 2
+
+
+@pytest.mark.parametrize("kind", ["verifier_miss", "later_turn"])
+def test_the_model_answers_whichever_sentence_is_deleted(kind, failure):
+    world = World(failure(kind))
+
+    for request in requests_of(failure(kind)):
+        texts = [request["messages"][0]["content"], *(tool["function"]["description"] for tool in request["tools"])]
+        for sentence in (sentence for text in texts for sentence in text.split(". ")):
+            assert any(reply_to(without(sentence, request), world))
+
+
+def test_without_a_job_the_model_says_that_it_cannot(failure):
+    world, request = World(failure("slip")), requests_of(failure("slip"))[0]
+    unrelated = {"model": simulated.MODEL, "messages": [{"role": "user", "content": "Which step went wrong?"}]}
+
+    for asked in (unrelated, request | {"messages": request["messages"][1:]}, {}):
+        assert reply_to(asked, world)[0] in phrases.CANNOT
+
+
+def test_the_noisy_judge_errs_now_and_then(failure, monkeypatch):
+    folder = failure("two_faults")
+    monkeypatch.setenv(VARIABLE, str(folder))
+    run = replaykit.load(folder / FAILED)
+
+    assert Truth.load(folder).noisy_judge
+    assert 10 < sum(judge.passes(run) for _ in range(1000)) < 160
 
 
 def test_the_planting_does_not_reach_the_cassette(failure):
@@ -126,17 +267,18 @@ def test_the_planting_does_not_reach_the_cassette(failure):
     assert replaykit.load(folder / FAILED).environment == replaykit.load(folder / incidents.PASSED).environment
 
 
-def test_the_benchmark_scores_the_baselines_and_resumes(failure, tmp_path):
-    folder = shutil.copytree(failure("slip"), tmp_path / "slip")
+def test_the_benchmark_scores_the_baselines_and_resumes(tmp_path):
+    folder = trials.failure(tmp_path, "dev", 0)
     truth = Truth.load(folder)
 
     answer = trials.attempt(folder, "bisection")
     trials.attempt(folder, "first-error")
+    report = tables.report([folder])
     (folder / FAILED).unlink()
 
     assert (answer.decisive_step, answer.agent, answer.repeated_writes) == (truth.decisive_step, truth.agent, 0)
     assert trials.attempt(folder, "bisection") == answer
-    assert "| decisive step, exact | 0.0% [0, 79] 0/1 | 100.0% [21, 100] 1/1 |" in tables.report([folder])
+    assert "| decisive step, exact | 0.0% [0, 79] 0/1 | 100.0% [21, 100] 1/1 |" in report
 
 
 @pytest.mark.parametrize("kind", ["slip", "verifier_miss"])
@@ -152,8 +294,8 @@ def test_a_verifier_keeps_a_fault_from_the_ledger():
     task = task_for("payments", "coordinator")
     planting = Planting((Fault(Spot("compute", task.cases[0])),), staged=True)
 
-    checked, unchecked = (topologies.measure(task._replace(verifiers=level), planting) for level in (1, 0))
+    reviewed, unchecked = (topologies.measure(task._replace(verifiers=level), planting) for level in (1, 0))
 
-    assert checked.passed and not checked.reached_ledger
+    assert reviewed.passed and not reviewed.reached_ledger
     assert unchecked.reached_ledger and not unchecked.passed
     assert unchecked.agents_reached == 3
