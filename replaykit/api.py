@@ -106,6 +106,7 @@ def whatif(
     raises: Mapping[int | str, str | BaseException] | None = None,
     self_check: Mapping[int | str, str | None] | Sequence[int | str] = (),
     reread: Sequence[int | str] = (),
+    reword: Mapping[int | str, Mapping[str, str]] | None = None,
     once: bool = False,
     from_step: int | str | None = None,
     samples: int | None = None,
@@ -115,7 +116,8 @@ def whatif(
 ) -> WhatIf | Any:
     """Fork the run with `edits`, such as `{"5.result.state": "settled"}`, beside an unedited control.
 
-    `self_check` lists steps, or maps each to a hint. With `dry_run`, this, `blame` and `stress` return a `DryRun`.
+    `self_check` lists steps, or maps each to a hint. `reword` maps a step, or a model's name, to `{old: new}`.
+    With `dry_run`, this, `blame` and `stress` return a `DryRun`.
     """
     changes = _edits(edits)
     for step, error in (raises or {}).items():
@@ -124,6 +126,8 @@ def whatif(
     hints = self_check if isinstance(self_check, Mapping) else dict.fromkeys(_listed(self_check))
     changes += (editing.self_check_edit(f"{step}={hint or ''}") for step, hint in hints.items())
     changes += (editing.reread_edit(str(step)) for step in _listed(reread))
+    for step, words in (reword or {}).items():
+        changes += (editing.reword_edit(f"{step}={old}=>{new}") for old, new in words.items())
     start = None if from_step is None else str(from_step)
     investigation = investigate(cassette, probing, samples=samples, once=once, dry_run=dry_run)
     if investigation.options.dry_run:

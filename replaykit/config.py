@@ -57,15 +57,15 @@ def project_root() -> Path:
     return next(marked, here)
 
 
-def sources_in(folder: Path) -> Iterator[Path]:
-    """Its Python files, always in the same order, without those of environments and hidden folders."""
+def sources_in(folder: Path, suffixes: tuple[str, ...] = (".py",)) -> Iterator[Path]:
+    """Its files of these kinds, always in the same order, without those of environments and hidden folders."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(
             name
             for name in folders
             if name[0] != "." and name != "node_modules" and not Path(parent, name, "pyvenv.cfg").exists()
         )
-        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py"))
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(suffixes))
 
 
 def cache_folder() -> Path:

@@ -25,14 +25,14 @@ from replaykit.engine.rerun import Rerun
 from replaykit.errors import ReplaykitError
 from replaykit.experiments import fork_points, probes, refusals, rehearsal, replay, whatif
 from replaykit.experiments.blame import Blame
-from replaykit.experiments.blame.evidence import Spend
+from replaykit.experiments.blame.evidence import Budget, Spend
 from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.dry_run import DryRun, Workload, foresee
 from replaykit.experiments.spending import CostLimit
 from replaykit.experiments.stress import KINDS, Fault, Injector, Stress, faults_of, first_probes
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation, loader, open_run
-from replaykit.options import BLAME_BUDGET, JOBS, STRESS_BUDGET, Options
+from replaykit.options import BLAME_BUDGET, BLAME_RUNS, JOBS, STRESS_BUDGET, Options
 from replaykit.recording import programs
 from replaykit.runner import dask_pool, local_pool, starting_files
 from replaykit.runner.pool import Pool
@@ -151,13 +151,14 @@ class Investigation:
         progress: Callable[[Spend, int], None] = lambda spent, budget: None,
     ) -> Blame:
         # Here, because networkx takes a quarter of a second to import and nothing else needs it.
-        from replaykit.experiments.blame.search import find_decisive_step
+        from replaykit.experiments.blame.inquiry import find_decisive_step
 
         answer = find_decisive_step(
             self.cassette,
             self.plan,
             self.options,
             lambda most_probes: self.prober(most_probes, self.blame_work()),
+            budget=self._blame_budget(),
             passing=self._like,
             candidates=candidates,
             journal_path=self._journal_path(save_to),
@@ -169,10 +170,16 @@ class Investigation:
 
     def blame_work(self) -> Workload:
         """Its whole budget, spread evenly over the model's steps."""
-        options, steps = self.options, [step.n for step in self.cassette.steps if step.kind == "model"] or [2]
-        budget = options.budget or BLAME_BUDGET
-        starts = [steps[len(steps) * probe // budget] for probe in range(budget)]
-        return Workload(starts, True, options.max_calls, options.max_tokens)
+        budget, steps = self._blame_budget(), [step.n for step in self.cassette.steps if step.kind == "model"] or [2]
+        starts = [steps[probe % len(steps)] for probe in range(budget.probes)]
+        return Workload(starts, True, budget.calls, budget.tokens)
+
+    def _blame_budget(self) -> Budget:
+        """A limit that the user sets takes the place of the usual one on tokens."""
+        options, tokens = self.options, self.options.max_tokens
+        if not (options.budget or options.max_calls or options.max_tokens or options.max_cost):
+            tokens = BLAME_RUNS * sum(step.tokens for step in self.cassette.steps) or None
+        return Budget(options.budget or BLAME_BUDGET, options.max_calls, tokens)
 
     def stress(
         self, kinds: Sequence[str] | None, progress: Callable[[Stress, int], None] = lambda so_far, budget: None

@@ -19,6 +19,8 @@ Group = Literal["checks", "answers", "allow", "like", "dry run", "pool", "blame"
 JOBS = 4
 SAMPLES = 20
 BLAME_BUDGET = 300
+BLAME_RUNS = 100
+"""Unless it is given a limit, blame spends at most the tokens of so many recorded runs."""
 STRESS_BUDGET = 500
 
 

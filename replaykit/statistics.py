@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 _Z = 1.959964
-# Pass rates with their prior weights. A run that never passes is the commonest sort.
-_RATES = {0.005: 4.0, **{step / 20: 1.0 for step in range(1, 20)}, 0.99: 1.0}
-_SMALLEST_EFFECT = 0.14
 
 
 @dataclass
@@ -71,18 +68,3 @@ def fisher_p_value(better: Arm, worse: Arm) -> float:
         for count in range(better.passed, min(passes, better.finished) + 1)
     )
     return ways / math.comb(total, passes)
-
-
-def bayes_factor(better: Arm, worse: Arm) -> float:
-    """The Bayes factor for `better` passing more often. Unlike a p-value, it may be looked at after every probe."""
-
-    def fit(arm: Arm, rate: float) -> float:
-        return rate**arm.passed * (1 - rate) ** arm.failed
-
-    same = ahead = 0.0
-    for rate, weight in _RATES.items():
-        gaps = {higher: higher - rate for higher in _RATES if higher - rate > _SMALLEST_EFFECT}
-        same += weight * fit(worse, rate) * fit(better, rate)
-        if gaps:
-            ahead += weight * fit(worse, rate) * sum(g * fit(better, r) for r, g in gaps.items()) / sum(gaps.values())
-    return ahead / same if same else 0.0

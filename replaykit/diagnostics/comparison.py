@@ -25,25 +25,10 @@ def output_of(step: Step) -> Json:
     return {"error": step.error} if step.error else step.result
 
 
-def matching_steps(run: Cassette, other: Cassette, retries: bool = False) -> dict[Step, Step]:
-    """For each step of a run, the one at its place in another. Attempts that were retried count if `retries`."""
-    sides = [_by_place(side.steps if retries else _without_retries(side.steps)) for side in (run, other)]
-    return {step: sides[1][place] for place, step in sides[0].items() if place in sides[1]}
-
-
-def _without_retries(steps: list[Step]) -> list[Step]:
-    """A call that failed and then worked, with the reply that asked for it, would shift every later step."""
-    last_success = {(step.agent, step.name): step.n for step in steps if step.status == "ok"}
-    kept: dict[Step, None] = {}
-    askers: dict[str, Step] = {}
-    for step in steps:
-        if step.status == "ok" or last_success.get((step.agent, step.name), 0) < step.n:
-            kept[step] = None
-        elif (asker := askers.get(step.agent)) and [call.name for call in asker.tool_calls] == [step.name]:
-            kept.pop(asker, None)
-        if step.kind == "model":
-            askers[step.agent] = step
-    return list(kept)
+def matching_steps(run: Cassette, fork: Cassette) -> dict[Step, Step]:
+    """For each step of a run, the one at its place in a fork. Past their first difference, places may drift."""
+    mine, theirs = _by_place(run.steps), _by_place(fork.steps)
+    return {step: theirs[place] for place, step in mine.items() if place in theirs}
 
 
 def _by_place(steps: list[Step]) -> dict[tuple[object, ...], Step]:

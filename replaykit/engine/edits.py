@@ -24,6 +24,7 @@ SELF_CHECK = (
     "Check your work before you answer. Review the instructions and the tool results above, verify every "
     "fact and figure against them, correct any mistake, and then reply as you were asked to."
 )
+_REPAIRS = ("self-check", "reread", "reword")
 _HAS_RUN = "no adapter sees this tool, so it has run by the time that its step begins"
 _JSON = [("content-type", "application/json")]
 
@@ -66,11 +67,23 @@ def reread_edit(step: str) -> Edit:
     return Edit(step, "reread", [], None)
 
 
+def reword_edit(text: str) -> Edit:
+    """From `STEP=OLD=>NEW`."""
+    step, _, words = text.partition("=")
+    old, arrow, new = words.rpartition("=>")
+    if not (step and old and arrow):
+        raise ReplaykitError(
+            f"{text!r} is not a rewording. Write STEP=OLD=>NEW, where STEP may be a model's name, for all its calls. "
+            "With nothing after the arrow, the old words are deleted."
+        )
+    return Edit(step, "reword", [], [old, new])
+
+
 def spell(edit: Edit) -> str:
     """The edit as it is typed after `--set` or `--raise`."""
     if edit.part == "raise":
         return f"{edit.step}={edit.value}"
-    if edit.part in ("self-check", "reread"):
+    if edit.part in _REPAIRS:
         return " ".join(flags(edit)).removeprefix("--")
     bare = isinstance(edit.value, str) and parse(edit.value) == edit.value and edit.value[:1] != "@"
     target = jsonpath.spell([edit.part, *edit.path])
@@ -79,13 +92,14 @@ def spell(edit: Edit) -> str:
 
 def flags(edit: Edit) -> list[str]:
     """The arguments of `replaykit whatif` that make this edit."""
-    if edit.part in ("self-check", "reread"):
-        return [f"--{edit.part}", f"{edit.step}={edit.value}" if edit.value else edit.step]
+    if edit.part in _REPAIRS:
+        value = "=>".join(edit.value) if edit.part == "reword" else edit.value
+        return [f"--{edit.part}", f"{edit.step}={value}" if value else edit.step]
     return ["--raise" if edit.part == "raise" else "--set", spell(edit)]
 
 
 def is_of_request(edit: Edit) -> bool:
-    return edit.part in ("request", "self-check", "reread")
+    return edit.part in ("request", *_REPAIRS)
 
 
 def replaces_outcome(edit: Edit) -> bool:
@@ -106,6 +120,10 @@ def edit_call(edit: Edit, call: Call) -> Call:
             raise BadEdit("only a model can check its work")
         note = f"{SELF_CHECK} {edit.value or ''}".strip()
         return replace(call, body=dumps(APIS[call.api].with_note(call.request, note)))
+    if edit.part == "reword":
+        if not call.api:
+            raise BadEdit("only a model's request can be reworded")
+        return replace(call, body=dumps(_reworded(call.request, *edit.value)))
     if call.api and edit.path == ["model"]:  # Gemini names its model in the URL.
         url, request = APIS[call.api].with_model(call.url, call.request, str(edit.value))
         return replace(call, name=str(edit.value), url=url, body=dumps(request))
@@ -185,6 +203,16 @@ def _set(value: Json, edit: Edit) -> Json:
         return jsonpath.change(value, edit.path, new)
     except jsonpath.NoSuchPath as error:
         raise BadEdit(f"in the step's {edit.part}, {error}") from None
+
+
+def _reworded(value: Json, old: str, new: str) -> Json:
+    if isinstance(value, dict):
+        return {key: _reworded(item, old, new) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_reworded(item, old, new) for item in value]
+    if isinstance(value, str) and old in value:
+        return text if (text := value.replace(old, new)).strip() else "."  # Some providers refuse a blank text.
+    return value
 
 
 def types_that_fit(types: Json, old: Json, new: Json) -> Json:

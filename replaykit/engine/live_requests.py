@@ -38,7 +38,7 @@ class RequestRewriter:
         self._redactor = redactor
         self._served: list[tuple[Call, list[str], Outcome]] = []
         self._trusted: dict[tuple[str, str], bool] = {}
-        changes_request = any(edit.part in ("request", "self-check") for edit in plan.edits)
+        changes_request = any(edit.part in ("request", "self-check", "reword") for edit in plan.edits)
         self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
     def remember(self, call: Call, outcome: Outcome) -> None:

@@ -15,8 +15,9 @@ class Edit:
     """A change to one step's request or result."""
 
     step: str
-    part: Literal["result", "request", "text", "raise", "self-check", "reread"]
-    """The last two are blame's repairs: the model is asked to check its work; a read is made again."""
+    part: Literal["result", "request", "text", "raise", "self-check", "reread", "reword"]
+    """The last three are blame's repairs: the model is asked to check its work; a read is made again; some words of
+    a model's request are replaced."""
     path: list[str | int]
     value: Json
     spelling: str | None = None
@@ -56,6 +57,8 @@ class Plan:
     once: bool = False
     """Whether an edit applies only to the first call that it selects."""
     sample: int = 0
+    redraws: int = 0
+    """How many more times the model call at the fork point may be drawn, while it repeats the recorded action."""
     model: str | None = None
     model_url: str | None = None
     allow: list[str] = field(default_factory=list)

@@ -237,8 +237,10 @@ class Policy:
         call = edited.call
         if not (edited.kept or call.api) and call.request != asked.request:
             edited = replace(edited, recorded_step=self.matcher.claim(call, scope.lane.name))
-        is_reread = call.effect == "read" and any(edit.part == "reread" for edit in self.editor.of(edited))
-        return replace(edited, recorded_step=None) if is_reread else edited
+        return replace(edited, recorded_step=None) if call.effect == "read" and self._is_reread(edited) else edited
+
+    def _is_reread(self, decision: Decision) -> bool:
+        return any(edit.part == "reread" for edit in self.editor.of(decision))
 
     def _answer(self, asked: Call, decision: Decision, stub: Stub | None) -> Decision | Stop:
         call, recorded_step = decision.call, decision.recorded_step
@@ -250,6 +252,9 @@ class Policy:
         if call.effect in RERUN_EFFECTS:
             self.matcher.entered.add(recorded_step.n if recorded_step else 0)
             return decision
+        # Nobody has said that an unmarked tool only reads, so it is called again in the sandbox alone.
+        if self._is_reread(decision) and call.kind == "tool" and self.plan.world and not call.declared:
+            return decision.in_private()
         if not (decision.kept and recorded_step):
             return self.table.decide(asked, decision, stub)
         is_its_own = recorded and not recorded.ended and not (recorded.edited and recorded.error)

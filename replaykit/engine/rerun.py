@@ -23,6 +23,7 @@ from replaykit.engine.model_errors import Retries
 from replaykit.engine.ordering import STALL_SECONDS, Order, Stalled
 from replaykit.engine.plan import Plan
 from replaykit.engine.policy import Policy, left_open
+from replaykit.engine.redraws import DISCARDED, Redraws, bill_for
 from replaykit.engine.rehearsal_policy import RehearsalPolicy
 from replaykit.engine.run import CONTEXT, Halt, Lane, Number, PendingStep, Run, Scope
 from replaykit.engine.stand_in import StandInUse
@@ -64,6 +65,7 @@ class Rerun(Run):
         self._order = Order(cassette, lambda step: policy.is_kept(step) and policy.is_ordered(step))
         self._servers: set[str] = set()
         self._retries: defaultdict[int, Retries] = defaultdict(Retries)
+        self._redraws = Redraws(cassette, self.plan)
         program = cassette.header.program
         if program and program.kind == "entrypoint":
             self.awaits_start = program.target.partition(":")[2]
@@ -183,6 +185,13 @@ class Rerun(Run):
         if pause is not None:
             self.on_wait(pause)
         return pause
+
+    def redraw(self, pending: PendingStep, outcome: Outcome) -> Call | None:
+        with self._lock:
+            if (call := self._redraws.next_call(pending, outcome)) is None or self.policy.table.count_model_call():
+                return None
+            self.put_metadata(DISCARDED, bill_for(call, outcome))
+        return call
 
     def on_lookup(self, names: list[str], scope: Scope) -> None:
         if names:

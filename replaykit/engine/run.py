@@ -201,6 +201,10 @@ class Run:
         """Seconds to wait before sending a buffered request again. None if this outcome stands."""
         return None
 
+    def redraw(self, pending: PendingStep, outcome: Outcome) -> Call | None:
+        """The call to send instead of accepting a buffered reply. None if this outcome stands."""
+        return None
+
     def if_left_open(self, pending: PendingStep, so_far: Callable[[], Outcome]) -> None:
         """How to close a step whose response the program never finishes reading."""
         with self._lock:

@@ -86,10 +86,6 @@ class Basis(_Positional):
             has_person = so_far.has_person or doubts.has_simulated_person(probe.cassette)
             self.simulation = Simulation(so_far.probes + 1, list(scores.values()), has_person)
 
-    def rest_on(self, other: "Basis") -> None:
-        for name in (*_Positional.__annotations__, *Basis.__annotations__):
-            setattr(self, name, getattr(other, name))
-
     def to_json(self) -> dict[str, Any]:
         calls = {name: as_json(getattr(self, name)) for name in (*_LISTS, "stale")}
         simulation = self.simulation and self.simulation.to_json()

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS
-from replaykit.engine import edits as editing
+from replaykit.engine import edits as editing, jsonpath
 from replaykit.engine.imported.outcomes import spelled_by
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.selectors import Selector
@@ -49,6 +49,7 @@ def fork_point(cassette: Cassette, plan: Plan, edits: Sequence[Edit], start: str
         earlier = [step for selector in selectors for step in selector.namesakes]
         points = [after(cassette, max(earlier, key=lambda step: step.n)) if earlier else 2]
     _try_on_recording(cassette, edits, selectors)
+    _check_rewordings(edits, selectors)
     return max(2, min(points))  # The input is never drawn afresh.
 
 
@@ -81,6 +82,18 @@ def _reachable(cassette: Cassette, plan: Plan, step: Step) -> Step:
             f'effects = {{ {outer.name} = "local" }} under [tool.replaykit] to go inside it.'
         )
     return step
+
+
+def _check_rewordings(edits: Sequence[Edit], selectors: Sequence[Selector]) -> None:
+    """A rewording passes over a call that lacks its words, so a misspelt one would change nothing, unseen."""
+    for edit, selector in zip(edits, selectors, strict=True):
+        if edit.part == "reword":
+            texts = (str(text) for step in selector.recorded() for text in jsonpath.scalars(step.request))
+            if not any(edit.value[0] in text for text in texts):
+                raise ReplaykitError(
+                    f"No request of step {edit.step} holds the words {edit.value[0]!r}. Copy them exactly, "
+                    "with their line breaks."
+                )
 
 
 def _try_on_recording(cassette: Cassette, edits: Sequence[Edit], selectors: Sequence[Selector]) -> None:

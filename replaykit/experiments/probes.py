@@ -14,6 +14,7 @@ from replaykit.cassette import schema, storage
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.engine import model_errors
 from replaykit.engine.plan import Plan
+from replaykit.engine.redraws import DISCARDED
 from replaykit.engine.standard_input import answer_in
 from replaykit.errors import Divergence, ReplaykitError, UnsafeReplay
 from replaykit.experiments import doubts, prices
@@ -83,10 +84,13 @@ class Probe:
 
     @cached_property
     def bills(self) -> list[Bill]:
-        """Its draws, and the simulator's calls that it paid for."""
-        calls = self.cassette.metadata.get(SPENT, []) if self.cassette else []
-        simulated = (Bill(call["model"], Usage(call["input"], call["output"])) for call in calls)
-        return [*map(Bill.of, self.draws), *simulated]
+        """Its draws, those that it discarded, and the simulator's calls that it paid for."""
+        notes = self.cassette.metadata if self.cassette else {}
+        others = (
+            Bill(call["model"], Usage(call["input"], call["output"]), tuple(call.get("cached", (0, 0))))
+            for call in (*notes.get(DISCARDED, ()), *notes.get(SPENT, ()))
+        )
+        return [*map(Bill.of, self.draws), *others]
 
     @property
     def tokens(self) -> int:
@@ -165,8 +169,8 @@ class Prober:
         self.samples += 1
         return replace(self.base, fork_at=fork_at, sample=self.samples, **changes)
 
-    def can_afford(self, *starts: int) -> bool:
-        return self.limit is None or self.limit.allows(*starts)
+    def can_afford(self, *starts: int, redraws: int = 0) -> bool:
+        return self.limit is None or self.limit.allows(*starts, redraws=redraws)
 
     def run(self, plans: Iterable[Plan]) -> Iterator[Probe]:
         """Yields probes as they finish. A plan is taken only when there is room to start it."""

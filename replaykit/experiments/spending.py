@@ -35,14 +35,14 @@ class CostLimit:
     def reason(self) -> str:
         return f"No more probes were started, to keep within {option('max_cost', f'{self._dollars:g}')}."
 
-    def allows(self, *starts: int) -> bool:
+    def allows(self, *starts: int, redraws: int = 0) -> bool:
         """Whether probes from all these fork points can start, beside those in flight."""
         scale = self._paid / self._expected if self._expected else 1
-        expected = sum(self._in_flight.values()) + sum(map(self._from, starts))
+        expected = sum(self._in_flight.values()) + sum(self._from(start, redraws) for start in starts)
         return self.spent + scale * expected <= self._dollars * (1 + 1e-9)
 
     def start(self, plan: Plan) -> None:
-        self._in_flight[plan.sample] = self._from(plan.fork_at) if plan.fork_at else 0
+        self._in_flight[plan.sample] = self._from(plan.fork_at, plan.redraws) if plan.fork_at else 0
 
     def end(self, plan: Plan, cost: float) -> None:
         self.spent += cost
@@ -50,5 +50,5 @@ class CostLimit:
             self._expected, self._paid = self._expected + self._in_flight[plan.sample], self._paid + cost
         del self._in_flight[plan.sample]
 
-    def _from(self, fork_at: int) -> float:
-        return sum(cost for n, cost in self._costs.items() if n >= fork_at)
+    def _from(self, fork_at: int, redraws: int) -> float:
+        return sum(cost for n, cost in self._costs.items() if n >= fork_at) + redraws * self._costs.get(fork_at, 0)

@@ -133,7 +133,15 @@ def _blame(answer: Blame) -> str:
         "origin": answer.origin_step and f"step {answer.origin_step}",
         "path": answer.path[1:] and f"{' → '.join(map(str, answer.path))} (unprobed)",
     }
-    rescue = answer.rescue
+    rescue, culprit = answer.rescue, answer.culprit
+    if rescue and rescue.instead:
+        places |= {"recorded": rescue.recorded, "a fork that passed": rescue.instead}
+    if culprit:
+        places["words at fault"] = culprit.text + (f" ({culprit.file}:{culprit.line})" if culprit.file else "")
+    if answer.verdict == "inconclusive":
+        places["suspects"] = ", ".join(f"step {each.step} ({each.belief:.0%})" for each in answer.suspects)
+    if len(answer.falls) > bool(rescue):
+        places["the chance falls at"] = ", ".join(f"step {fall.step}" for fall in answer.falls)
     return card(
         heading,
         table((dim(label), place) for label, place in places.items() if place),

@@ -65,7 +65,9 @@ def of_what_if(answer: WhatIf) -> dict[str, Any]:
 
 def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]:
     again = answer.rescue and command("whatif", path, answer.rescue.flags, options)
-    return _as_text(answer) | {"again": again}
+    # A page may be shared, and the fork's path is one of this machine.
+    rescue = answer.rescue and replace(answer.rescue, fork=None)
+    return _as_text(replace(answer, rescue=rescue)) | {"again": again}
 
 
 def _as_text(answer: WhatIf | Blame) -> dict[str, Any]:
@@ -234,6 +236,8 @@ def _read(flags: object) -> _Draft:
                 draft.edits.append(editing.self_check_edit(text))
             case "--reread":
                 draft.edits.append(editing.reread_edit(text))
+            case "--reword":
+                draft.edits.append(editing.reword_edit(text))
             case "--from":
                 draft.start = text
             case "--samples":

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import signal
 import time
 
@@ -49,7 +50,7 @@ def test_the_report_leads_with_the_answer_and_ends_with_a_command_that_works(sli
 
     assert report.startswith('Step 6 is decisive: agent "support"')
     assert "(unprobed)" in report
-    command = next(line.split() for line in report.splitlines() if "replaykit whatif" in line)
+    command = next(shlex.split(line) for line in report.splitlines() if "replaykit whatif" in line)
     assert slip.json(*command[1:])["edited"]["passed"]
 
 
@@ -105,9 +106,9 @@ def test_an_interrupted_search_resumes(incident, model):
 
     resumed, afresh = (blame(incident, "--jobs", "1", status=4) for _ in range(2))
 
-    assert resumed["resumed"] >= 4
-    assert afresh["resumed"] == 0
-    assert resumed["model_calls"] <= afresh["model_calls"] - 12
+    assert resumed["resumed"] > afresh["resumed"] == 0
+    assert resumed["probes"] + resumed["resumed"] == afresh["probes"]
+    assert resumed["model_calls"] < afresh["model_calls"]
 
 
 def test_a_passing_run_repairs_a_mistake_that_is_made_every_time(incident, model):

@@ -115,7 +115,7 @@ class Exchange:
                 raise
             self._answer = self._settled(error, False)
         else:
-            if not (self.streams or self._must_wait()):
+            if not (self.streams or self._must_resend()):
                 self._answer = self._settled(None, False)
 
     def pause(self) -> None:
@@ -200,12 +200,16 @@ class Exchange:
         assert self._answer is not None
         return self._answer
 
-    def _must_wait(self) -> bool:
-        """Whether the request is to be sent again, after a pause."""
-        if (pause := self._pending.run.retry_after(self._pending, outcome := self._outcome(None, False))) is None:
+    def _must_resend(self) -> bool:
+        """Whether the request is to be sent again: after a rate limit, or for another draw."""
+        pending, outcome = self._pending, self._outcome(None, False)
+        if (pause := pending.run.retry_after(pending, outcome)) is not None:
+            self._refusal = outcome
+        elif call := pending.run.redraw(pending, outcome):
+            self._pending, self._is_changed = replace(pending, decision=replace(pending.decision, call=call)), True
+        else:
             return False
-        self._refusal = outcome
-        self._pause, self._response, self._size = pause, Outcome(), 0
+        self._pause, self._response, self._size = pause or 0, Outcome(), 0
         self.must_send = True
         return True
 

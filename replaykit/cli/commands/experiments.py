@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from replaykit.experiments.whatif import WhatIf
     from replaykit.investigation import Investigation
 
-_QUESTION = ("settings", "raises", "self_check", "reread", "once", "start", "samples")
+_QUESTION = ("settings", "raises", "self_check", "reread", "reword", "once", "start", "samples")
 
 
 @register("replay run.jsonl --break 5")
@@ -82,6 +82,9 @@ def whatif(
     reread: Annotated[
         list[str] | None, flags.many("--reread", "STEP", "Run this read again, in today's world.")
     ] = None,
+    reword: Annotated[
+        list[str] | None, flags.many("--reword", "STEP=OLD=>NEW", "Replace words in a prompt or a tool's description.")
+    ] = None,
     once: Annotated[bool, Option("--once", help="Edit only the first call, not repeats of it.")] = False,
     start: Annotated[str | None, Option("--from", metavar="STEP", help="Go live from this step.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Probes in each arm.  [default: 20]")] = None,
@@ -95,6 +98,7 @@ def whatif(
     edits = flags.edits(settings)
     edits += [editing.raise_edit(*pair) for pair in flags.pairs("--raise", "STEP=ERROR", raises).items()]
     edits += [*map(editing.self_check_edit, self_check or ()), *map(editing.reread_edit, reread or ())]
+    edits += map(editing.reword_edit, reword or ())
     investigation = flags.investigation(context)
     if investigation.options.dry_run:
         _dry_run(investigation, investigation.what_if_work(edits, start), as_json)

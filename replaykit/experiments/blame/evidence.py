@@ -1,80 +1,33 @@
-"""Run blame's probes within a budget, count what they showed, and save that so that a search can resume.
+"""Run the probes that blame asks for, within its budget, and keep a record of each.
 
-A probe that repeats the recorded steps for a while is as good as one started where it left them, so it
-is evidence for each of those starting points. It still counts once.
+The search chooses each probe by the records so far. So it resumes by asking the same questions again, which the
+journal answers for as long as it can.
 """
 
-import contextlib
-import json
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from replaykit.advice import option
-from replaykit.diagnostics.comparison import matching_steps, output_of
+from replaykit.cassette.cassette import Step
+from replaykit.diagnostics.comparison import matching_steps
 from replaykit.engine import edits as editing
+from replaykit.engine.actions import action_of
 from replaykit.engine.plan import Edit, Plan
+from replaykit.engine.redraws import DISCARDED
 from replaykit.experiments import fork_points
+from replaykit.experiments.blame.contrast import contrast
+from replaykit.experiments.blame.journal import Journal, Record
+from replaykit.experiments.blame.repairs import output_edits
 from replaykit.experiments.blame.result import Blame
 from replaykit.experiments.early_stop import EarlyStop
 from replaykit.experiments.probes import Probe, Prober
 from replaykit.statistics import Arm
 
-
-@dataclass(frozen=True)
-class ProbeRecord:
-    """What one probe showed."""
-
-    edits: str
-    start: int
-    left_at: int | None
-    """The first recorded model step that it did not repeat, ids aside."""
-    passed: bool | None
-    sample: int
-    calls: int
-    tokens: int
-    instead: str = ""
-    """What it said there instead, or what the edited step gave, as JSON."""
-    cost: float = 0
-
-
-class Journal:
-    """Saves probe records, so that an interrupted search can resume. If the file fails, the search only costs more."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-
-    def read(self) -> list[ProbeRecord]:
-        found = []
-        with contextlib.suppress(OSError, ValueError):
-            for line in self._path.read_text().splitlines() if self._path else ():
-                with contextlib.suppress(ValueError, TypeError):
-                    found.append(ProbeRecord(**json.loads(line)))
-        return found
-
-    def add(self, record: ProbeRecord) -> None:
-        # An inconclusive probe may well finish next time, with the model back up.
-        if self._path and record.passed is not None:
-            with contextlib.suppress(OSError):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with open(self._path, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                    file.write(f"\n{json.dumps(asdict(record))}")
-
-    def discard(self) -> None:
-        if self._path:
-            with contextlib.suppress(OSError):
-                self._path.unlink()
-
-
-Edits = Sequence[Edit]
-
-_ROUNDS = 18
-"""Batches stay small enough for a budget to last this many, since each is chosen by what the last showed."""
-_MAX_INCONCLUSIVE_STREAK = 4
+_MODEL_ERRORS = 4
 """The search ends after this many probes in a row time out or get no answer from the model."""
-_HELD_BEFORE_STOPPING = 12
+_LOST = 12
+"""It ends too when this many have come to nothing, in a row or out of nearly all."""
 
 
 class SearchStopped(Exception):
@@ -83,6 +36,21 @@ class SearchStopped(Exception):
 
 class OutOfBudget(SearchStopped):
     """The search could go on with a larger budget."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A probe to run."""
+
+    start: int
+    """The first step that is drawn afresh or edited."""
+    edits: Sequence[Edit] = ()
+    redraws: int = 0
+    """How many more times that step may be drawn, until its action changes."""
+
+    @property
+    def key(self) -> str:
+        return "\n".join([f"{self.start} {self.redraws}", *map(editing.spell, self.edits)])
 
 
 @dataclass(frozen=True)
@@ -102,124 +70,161 @@ class Spend:
     calls: int = 0
     tokens: int = 0
 
-    def add(self, calls: int, tokens: int) -> None:
-        self.probes, self.calls, self.tokens = self.probes + 1, self.calls + calls, self.tokens + tokens
-
 
 class Evidence:
-    """Runs the probes that the search asks for, within the budget, and keeps a record of each."""
+    """The probes of one search."""
 
-    def __init__(self, prober: Prober, budget: Budget, journal: Journal, on_probe: Callable[[Probe], None]) -> None:
+    def __init__(
+        self, prober: Prober, width: int, budget: Budget, journal: Journal, on_probe: Callable[[Probe], None]
+    ) -> None:
         self.cassette = cassette = prober.cassette
         self.base = prober.base
-        self.jobs = min(prober.jobs, max(4, budget.probes // _ROUNDS))
-        """How many probes to run at once."""
+        self.width = width
+        """How many probes to ask for at once."""
         self.steps = [
             s for s in cassette.steps if s.kind == "model" and not fork_points.enclosing_tool(cassette, self.base, s)
         ]
         """The steps that can be drawn afresh."""
         self.end = fork_points.end_of(cassette)
-        self.spent = Spend()
-        self.basis = Blame("inconclusive", sandbox=prober.sandbox)
-        """What the answer will rest on."""
+        self.records: list[Record] = []
+        self.answer = Blame("inconclusive", sandbox=prober.sandbox)
+        """It counts what the probes cost and rested on. The search fills in the rest."""
         self.reasons: Counter[str] = Counter()
-        self.records = journal.read()[: max(0, budget.probes - 1)]
-        self.resumed = len(self.records)
-        self._total = Spend()
-        for record in self.records:
-            self._total.add(record.calls, record.tokens)
-            if prober.limit:
-                prober.limit.spent += record.cost
-            prober.samples = max(prober.samples, record.sample)
+        self.saved_by: dict[str, Probe] = {}
+        """For an experiment's key, its latest probe that passed."""
         self._prober, self._budget, self._journal, self._on_probe = prober, budget, journal, on_probe
-        self._inconclusive_streak = 0
-        self._early = EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold)
+        self._earlier = journal.read()
+        prober.samples = max([prober.samples, *(record.sample for record in self._earlier)])
+        self._total = Spend()
+        self._model_errors = self._lost = 0
+        self._early = EarlyStop(_LOST, prober.would_hold)
+
+    @property
+    def runs_spent(self) -> float:
+        """The tokens so far, in multiples of the recorded run's."""
+        return self._total.tokens / (sum(step.tokens for step in self.steps) or 1)
+
+    def run(self, experiments: Sequence[Experiment]) -> list[Record]:
+        """Their records, in order. Raises SearchStopped, having kept those that it could afford."""
+        records = {index: record for index, each in enumerate(experiments) if (record := self._resume(each))}
+        self.records += records.values()
+        while waiting := [index for index in range(len(experiments)) if index not in records]:
+            plans = list(self._affordable([experiments[index] for index in waiting]))
+            indexes = {plan.sample: index for plan, index in zip(plans, waiting, strict=False)}
+            for probe in self._prober.run(plans):
+                index = indexes[probe.plan.sample]
+                records[index] = self._observe(experiments[index], probe)
+            self._stop_if_futile()
+        return [records[index] for index in range(len(experiments))]
 
     def replay(self) -> Probe:
-        (probe,) = map(Probe.firm, self._prober.run([self._prober.plan(None)]))
-        self._count(probe)
+        """Judge the recorded run."""
+        (probe,) = self._prober.run([self._prober.plan(None)])
+        self._count(probe := probe.firm())
         return probe
 
-    def probe(self, experiments: Iterable[tuple[int, Edits]]) -> None:
-        """Run these, each a fork point and edits, or as many as the budget allows."""
-        waiting = list(experiments)
-        while waiting:
-            plans = list(self._affordable(waiting))
-            del waiting[: len(plans)]
-            for probe in map(Probe.firm, self._prober.run(plans)):
-                self._early.add(probe)
-                if probe.doubt:  # A doubtful pass would mislead the search as much as a doubtful failure.
-                    probe = replace(probe, passed=None, reason=probe.doubt)
-                self.records.append(record := self._observe(probe))
-                self._journal.add(record)
-                self._count(probe)
-            if self._prober.doubt in self.reasons:  # Every later probe would be doubtful too.
-                raise SearchStopped(self._prober.doubt)
-            if why := self._early.reason:
-                raise SearchStopped(why)
-            if self._inconclusive_streak >= _MAX_INCONCLUSIVE_STREAK:
-                raise SearchStopped(self.reasons.most_common(1)[0][0])
+    def ask(self, step: Step, edits: Sequence[Edit]) -> str:
+        """The reply to a step whose request is replaced by a question. Only the program can reach its model."""
+        (plan,) = self._affordable([Experiment(step.n, edits)])
+        (probe,) = self._prober.run([replace(plan, max_calls=1)])
+        self._count(replace(probe, reason=None))
+        return next((draw.text or "" for draw in probe.draws), "")
 
-    def of(self, edits: Edits = ()) -> list[ProbeRecord]:
-        key = _key(edits)
-        return [record for record in self.records if record.edits == key]
+    def chance(self, start: int) -> Arm:
+        """How the run goes when it is simply drawn afresh from there."""
+        return Arm.of(r.passed for r in self.records if r.experiment == Experiment(start).key)
 
-    def arm(self, start: int, edits: Edits = ()) -> Arm:
-        """The probes that kept the steps before `start`, whether they were told to or happened to."""
-        first = next((step.n for step in self.steps if step.n >= start), self.end)
-        return Arm.of(seen.passed for seen in self.of(edits) if seen.start <= first <= (seen.left_at or self.end))
+    def drawn_from(self, n: int) -> int:
+        """The first step from `n` on that can be drawn afresh. Tools before it only give what they gave."""
+        return next((step.n for step in self.steps if step.n >= n), self.end)
 
-    def cost(self, start: int) -> int:
-        """The model calls that a probe from here is expected to make."""
-        return sum(step.n >= start for step in self.steps)
+    def after(self, step: Step) -> int:
+        return self.drawn_from(fork_points.after(self.cassette, step))
 
-    def _affordable(self, experiments: list[tuple[int, Edits]]) -> Iterator[Plan]:
+    def _resume(self, experiment: Experiment) -> Record | None:
+        record = next((record for record in self._earlier if record.experiment == experiment.key), None)
+        if record is None or self._total.probes >= self._budget.probes:
+            return None
+        self._earlier.remove(record)
+        self._spend(record.calls, record.tokens)
+        self.answer.resumed += 1
+        if self._prober.limit:
+            self._prober.limit.spent += record.cost
+        return record
+
+    def _affordable(self, experiments: list[Experiment]) -> Iterator[Plan]:
         budget, total = self._budget, self._total
         calls = None if budget.calls is None else budget.calls - total.calls
         tokens = None if budget.tokens is None else budget.tokens - total.tokens
-        for index, (start, edits) in enumerate(experiments):
-            needed = sum(step.tokens for step in self.steps if step.n >= start)
+        starts: list[int] = []
+        for index, experiment in enumerate(experiments):
+            starts.append(fork_at := self._fork_point(experiment))
+            drawn = [step for step in self.steps if step.n >= fork_at]
+            drawn += drawn[:1] * experiment.redraws
+            needed = sum(step.tokens for step in drawn)
             limits = {
                 option("budget"): total.probes + index >= budget.probes,
-                option("max_calls"): calls is not None and calls < self.cost(start),
+                option("max_calls"): calls is not None and calls < len(drawn),
                 option("max_tokens"): tokens is not None and tokens < needed,
-                option("max_cost"): not self._prober.can_afford(*(each for each, _ in experiments[: index + 1])),
+                option("max_cost"): not self._prober.can_afford(*starts, redraws=experiment.redraws),
             }
             if flag := next((flag for flag, reached in limits.items() if reached), None):
                 if index:
                     return
                 raise OutOfBudget(f"The search reached its {flag}. Run it again with more: it resumes from here.")
             # Each probe is given a share of the calls that are left, so that together they cannot overrun.
-            share = None if calls is None else min(calls, 3 * self.cost(start) + 5)
+            share = None if calls is None else min(calls, 3 * len(drawn) + 5)
             calls = None if calls is None or share is None else calls - share
             tokens = None if tokens is None else tokens - needed
-            yield self._prober.plan(start, edits=list(edits), max_calls=share)
+            yield self._prober.plan(fork_at, edits=list(experiment.edits), redraws=experiment.redraws, max_calls=share)
 
-    def _observe(self, probe: Probe) -> ProbeRecord:
-        plan, start = probe.plan, probe.plan.fork_at or self.end
-        fork = matching_steps(self.cassette, probe.cassette, retries=True) if probe.cassette else {}
-        edited = {edit.step for edit in plan.edits}
-        left_at, instead = None, ""
-        for step in self.cassette.steps:
-            is_edited, other = str(step.n) in edited, fork.get(step)
-            if is_edited and other and not instead:
-                instead = json.dumps(output_of(other))
-            if step.n >= start and step in self.steps and (not other or output_of(other) != output_of(step)):
-                left_at, instead = step.n, instead or (json.dumps(output_of(other)) if other else "")
-                break
-        seen = _key(plan.edits), start, left_at, probe.passed, plan.sample
-        return ProbeRecord(*seen, len(probe.bills), probe.tokens, instead, probe.cost or 0)
+    def _fork_point(self, experiment: Experiment) -> int:
+        """A step whose output is edited is kept, so that its call is not made again."""
+        own = [edit for edit in experiment.edits if edit.step == str(experiment.start)]
+        is_kept = own and not any(map(editing.is_of_request, own))
+        return fork_points.after(self.cassette, self.cassette.step(experiment.start)) if is_kept else experiment.start
+
+    def _observe(self, experiment: Experiment, probe: Probe) -> Record:
+        self._early.add(probe := probe.firm())
+        if probe.doubt:  # A doubtful pass would mislead the search as much as a doubtful failure.
+            probe = replace(probe, passed=None, reason=probe.doubt)
+        record = Record(experiment.key, experiment.start, bool(experiment.edits), probe.passed)
+        record = replace(record, sample=probe.plan.sample, calls=len(probe.bills), tokens=probe.tokens)
+        record = replace(record, cost=probe.cost or 0)
+        if (fork := probe.cassette) and (step := self.cassette.by_number.get(experiment.start)):
+            record = replace(record, contrast=contrast(self.cassette, fork, step.n))
+            if (other := matching_steps(self.cassette, fork).get(step)) and other.status == "ok":
+                draws = 0 if experiment.edits else 1 + len(fork.metadata.get(DISCARDED, ()))
+                record = replace(record, draws=draws, has_changed=action_of(other.reply) != action_of(step.reply))
+                record = replace(record, reply=output_edits(step, other) if probe.passed else [])
+        if probe.passed:
+            self.saved_by[experiment.key] = probe
+        self.records.append(record)
+        self._journal.add(record)
+        self._count(probe)
+        is_model_error = probe.stop is None or probe.stop.kind == "model"
+        self._model_errors = self._model_errors + 1 if probe.passed is None and is_model_error else 0
+        self._lost = self._lost + 1 if probe.passed is None else 0
+        return record
 
     def _count(self, probe: Probe) -> None:
-        for spend in (self.spent, self._total):
-            spend.add(len(probe.bills), probe.tokens)
-        self.basis.count(probe)
+        self._spend(len(probe.bills), probe.tokens)
+        self.answer.count(probe)
+        self.answer.probes += 1
+        self.answer.prompt_tokens += sum(bill.usage.input for bill in probe.bills)
         if probe.reason:
             self.reasons[probe.reason] += 1
-        is_inconclusive = probe.passed is None and (probe.stop is None or probe.stop.kind == "model")
-        self._inconclusive_streak = self._inconclusive_streak + 1 if is_inconclusive else 0
         self._on_probe(probe)
 
+    def _spend(self, calls: int, tokens: int) -> None:
+        total = self._total
+        self._total = Spend(total.probes + 1, total.calls + calls, total.tokens + tokens)
 
-def _key(edits: Edits) -> str:
-    return "\n".join(sorted(map(editing.spell, edits)))
+    def _stop_if_futile(self) -> None:
+        if self._prober.doubt in self.reasons:  # Every later probe would be doubtful too.
+            raise SearchStopped(self._prober.doubt)
+        if why := self._early.reason:
+            raise SearchStopped(why)
+        if self._model_errors >= _MODEL_ERRORS or self._lost >= _LOST:
+            self._model_errors = self._lost = 0  # Another part of the search may fare better.
+            raise SearchStopped(self.reasons.most_common(1)[0][0])

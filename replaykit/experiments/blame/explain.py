@@ -1,60 +1,60 @@
-"""Describe the change that saved the run, with the `whatif` arguments that show it again."""
+"""Say in plain words what saved the run, with the `whatif` arguments that show it again."""
 
-import contextlib
-import json
-from collections.abc import Sequence
-
+from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps
-from replaykit.engine import edits as editing
-from replaykit.experiments import fork_points
-from replaykit.experiments.blame.evidence import Evidence, OutOfBudget
-from replaykit.experiments.blame.repairs import Proof, Repair, edits_of, result_edits
+from replaykit.diagnostics.comparison import matching_steps, output_of
+from replaykit.engine import edits as editing, jsonpath
+from replaykit.experiments.blame.confirmation import Proof
+from replaykit.experiments.blame.repairs import Repair, output_edits
 from replaykit.experiments.blame.result import Rescue
-from replaykit.statistics import fisher_p_value
-from replaykit.text import one_line
 
-_CONTROLS = 3
-_FREE_CONTROLS = 24
+_WIDTH = 200
 
 
-def by_repair(evidence: Evidence, proof: Proof) -> Rescue:
-    steps = [repair.step.n for repair in proof.repairs]
-    return Rescue(_described(proof.repairs), _flags(evidence, proof.repairs), steps, proof.edited, proof.control)
+def rescue(proof: Proof, decisive: Step, cassette: Cassette, fork: Cassette | None, path: str | None) -> Rescue:
+    """`fork` is one that the proof's repair saved, and `path` is where it is kept."""
+    counterparts = matching_steps(cassette, fork) if fork else {}
+    repairs = [proof.repair, *proof.repair.later]
+    flags = [word for repair in repairs for word in _flags(repair, counterparts.get(repair.step))]
+    description = " and ".join(repair.description for repair in repairs)
+    recorded, instead = _side_by_side(decisive, counterparts.get(decisive))
+    steps = [repair.step.n for repair in repairs]
+    return Rescue(description, flags, steps, proof.edited, proof.control, recorded=recorded, instead=instead, fork=path)
 
 
-def by_draw(evidence: Evidence, n: int) -> Rescue:
-    said = next(json.loads(s.instead or "{}") for s in evidence.of() if s.passed and s.left_at == n)
-    calls = (f"{call['name']}({dumps(call['arguments'])})" for call in said.get("tool_calls", ()))
-    example = one_line(" ".join(filter(None, [said.get("text") and dumps(said["text"]), *calls])), 200)
-    after = fork_points.after(evidence.cassette, evidence.cassette.step(n))
-    with contextlib.suppress(OutOfBudget):
-        while (missing := _CONTROLS - evidence.arm(after).total) > 0:
-            evidence.probe([(after, ())] * missing)
-        # After the last model step a control costs no model call, so run enough to make the difference significant.
-        while not evidence.cost(after) and fisher_p_value(evidence.arm(n), control := evidence.arm(after)) > 0.05:
-            if control.total >= _FREE_CONTROLS:
-                break
-            evidence.probe([(after, ())] * evidence.jobs)
-    description = f"drawing step {n} again"
-    if example:
-        description += f"; one draw that passed said {example}"
-    return Rescue(description, ["--from", str(n)], [n], evidence.arm(n), evidence.arm(after))
-
-
-def by_draw_and_repair(evidence: Evidence, n: int, repairs: Sequence[Repair]) -> Rescue:
-    flags, steps = ["--from", str(n), *_flags(evidence, repairs)], [n, *(repair.step.n for repair in repairs)]
-    description = f"drawing step {n} again and {_described(repairs)}"
-    return Rescue(description, flags, steps, evidence.arm(n, edits_of(repairs)), evidence.arm(n))
-
-
-def _described(repairs: Sequence[Repair]) -> str:
-    return " and ".join(repair.description for repair in repairs)
-
-
-def _flags(evidence: Evidence, repairs: Sequence[Repair]) -> list[str]:
-    edits = edits_of(repairs)
-    if len(edits) == 1 and edits[0].part == "reread" and repairs[0].step.kind == "tool":
-        # A later read may give another value, so report the value that was read.
-        read = next((seen.instead for seen in evidence.of(edits) if seen.passed), "")
-        edits = result_edits(repairs[0].step, json.loads(read)) if read else edits
+def _flags(repair: Repair, other: Step | None) -> list[str]:
+    edits = repair.own_edits
+    if other and other.kind == "tool" and [edit.part for edit in edits] == ["reread"]:
+        edits = output_edits(repair.step, other) or edits  # A later read may give yet another value.
     return [word for edit in edits for word in editing.flags(edit)]
+
+
+def _side_by_side(step: Step, other: Step | None) -> tuple[str, str]:
+    """What each did, cut to the neighbourhood of where they differ."""
+    if other is None or output_of(other) == output_of(step):
+        return _did(step)[:_WIDTH], ""
+    if step.tool_calls and [call.name for call in step.tool_calls] == [call.name for call in other.tool_calls]:
+        return _did(step, unlike=other)[:_WIDTH], _did(other, unlike=step)[:_WIDTH]
+    if step.tool_calls or other.tool_calls or step.error:
+        return _did(step)[:_WIDTH], _did(other)[:_WIDTH]
+    is_model = step.kind == "model"
+    old, new = (side.text if is_model else output_of(side) for side in (step, other))
+    sides = jsonpath.excerpts(old, new, _WIDTH)
+    verb = "said" if is_model else "gave"
+    return f"{verb} {sides[0]}", f"{verb} {sides[1]}"
+
+
+def _did(step: Step, unlike: Step | None = None) -> str:
+    """Beside a step that calls the same tools, the arguments that differ come first."""
+    if step.error:
+        return f"failed with {step.error}"
+    if step.kind != "model":
+        return f"gave {dumps(output_of(step))}"
+    calls = []
+    for index, call in enumerate(step.tool_calls):
+        given = call.arguments if isinstance(call.arguments, dict) else {"": call.arguments}
+        others = unlike.tool_calls[index].arguments if unlike else None
+        shared = [name for name in given if isinstance(others, dict) and others.get(name) == given[name]]
+        names = sorted(given, key=lambda name: (name in shared, len(dumps(given[name]))) if unlike else 0)
+        calls.append(f"{call.name}({', '.join(f'{name}={dumps(given[name])}'.removeprefix('=') for name in names)})")
+    return f"called {' and '.join(calls)}" if calls else f"said {dumps(step.text)}"

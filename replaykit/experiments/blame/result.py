@@ -1,6 +1,6 @@
 """What blame answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from replaykit.display import Displayed
@@ -19,6 +19,49 @@ class Rescue:
     steps: list[int]
     edited: Arm
     control: Arm
+    _: KW_ONLY
+    recorded: str = ""
+    """What the decisive step did, or was given."""
+    instead: str = ""
+    """The same, in a fork that passed."""
+    fork: str | None = None
+    """The path of that fork's cassette."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A step that may have lost the run."""
+
+    step: int
+    agent: str
+    belief: float
+
+
+@dataclass(frozen=True)
+class Fall:
+    """A step that was shown to lower the chance of passing, with the probes that changed it and those that kept it."""
+
+    step: int
+    agent: str
+    edited: Arm
+    control: Arm
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """The words of a system prompt or a tool's description that cause the mistake."""
+
+    step: int
+    path: str
+    """Where they are in that step's request."""
+    text: str
+    flags: list[str]
+    """The arguments of `replaykit whatif` that change them."""
+    replacement: str = ""
+    """Empty if deleting them saves the run."""
+    file: str | None = None
+    """From the project's root. None if no file holds them."""
+    line: int | None = None
 
 
 @dataclass
@@ -54,10 +97,23 @@ class Blame(Basis, Displayed):
     """Probes taken over from an unfinished search. They are in no other count."""
     continuation: str | None = None
     stubbed: list[UnrecordedCall] = field(default_factory=list)
+    _: KW_ONLY
+    suspects: list[Suspect] = field(default_factory=list)
+    """The likeliest first, whatever the verdict."""
+    falls: list[Fall] = field(default_factory=list)
+    culprit: Culprit | None = None
+    prompt_tokens: int = 0
+    """Of `tokens`, those that were sent."""
 
     def to_json(self) -> dict[str, Any]:
-        arms = {name: getattr(self.rescue, name).to_json() for name in ("edited", "control") if self.rescue}
         return super().to_json() | {
-            "rescue": self.rescue and vars(self.rescue) | arms,
+            "rescue": self.rescue and _with_arms(self.rescue),
             "chances": [{"step": n} | arm.to_json() for n, arm in self.chances.items()],
+            "suspects": list(map(vars, self.suspects)),
+            "falls": list(map(_with_arms, self.falls)),
+            "culprit": self.culprit and vars(self.culprit),
         }
+
+
+def _with_arms(change: Rescue | Fall) -> dict[str, Any]:
+    return vars(change) | {"edited": change.edited.to_json(), "control": change.control.to_json()}

@@ -11,6 +11,7 @@ from replaykit.cassette.cassette import Cassette
 from replaykit.errors import ReplaykitError
 from replaykit.experiments.blame import Blame
 from replaykit.experiments.blame.evidence import Spend
+from replaykit.experiments.blame.result import Culprit, Rescue
 from replaykit.incidents import Incidents
 from replaykit.interop import continuation
 from replaykit.render import terminal
@@ -39,13 +40,25 @@ def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
     else:
         console.print(Text(printable(_sentence(blame, cassette, blame.decisive_step)), "bold"))
         _steps(console, blame, cassette)
+    if blame.rescue:
+        _why(console, blame.rescue, blame.decisive_step)
+    if blame.culprit:
+        _culprit(console, blame.culprit)
+    if blame.verdict == "inconclusive":
+        _suspects(console, blame, cassette)
+    if len(blame.falls) > bool(blame.rescue):
+        _falls(console, blame)
     _chances(console, blame, cassette)
     if rescue := blame.rescue:
         console.print(printable(f"\nThe smallest change found that saves it: {rescue.description}"))
         console.print(row("changed  ", rescue.edited))
         console.print(row("unchanged", rescue.control))
-        command = shlex.join(["replaykit", "whatif", cassette.path, *rescue.flags, *options])
+    if change := blame.rescue or blame.culprit:
+        command = shlex.join(["replaykit", "whatif", cassette.path, *change.flags, *options])
         console.print(printable(f"\nSee it again:\n  {command}"))
+    if rescue and rescue.fork:
+        command = shlex.join(["replaykit", "diff", cassette.path, rescue.fork])
+        console.print(printable(f"Compare it with a fork that passed:\n  {command}"))
     console.print()
     basis.show(console, blame)
     spent = [plural(blame.probes, "probe"), *basis.spent(blame)]
@@ -81,6 +94,36 @@ def _steps(console: Console, blame: Blame, cassette: Cassette) -> None:
         console.print(Text.assemble(f"  {'mode':<9} {blame.mode}", ("  (unprobed)", "yellow")))
     if len(blame.path) > 1:
         console.print(Text.assemble(f"  {'path':<9} {' → '.join(map(str, blame.path))}", ("  (unprobed)", "yellow")))
+
+
+def _why(console: Console, rescue: Rescue, n: int | None) -> None:
+    if rescue.instead:
+        console.print(Text.assemble(f"\nIn the recording, step {n} ", (printable(rescue.recorded), "red")))
+        console.print(Text.assemble("In a fork that passed, it ", (printable(rescue.instead), "green")))
+
+
+def _culprit(console: Console, culprit: Culprit) -> None:
+    source = f"{culprit.file}:{culprit.line}" if culprit.file else "no file of this project"
+    console.print(printable(f"\nThe words at fault, from {source}, in {culprit.path} of step {culprit.step}:"))
+    console.print(Text(printable(f"  - {culprit.text}"), "red"))
+    if culprit.replacement:
+        console.print(Text(printable(f"  + {culprit.replacement}"), "green"))
+
+
+def _suspects(console: Console, blame: Blame, cassette: Cassette) -> None:
+    if blame.suspects:
+        console.print("\nSuspects, the likeliest first:")
+    for suspect in blame.suspects:
+        step = cassette.step(suspect.step)
+        place = f"  {suspect.belief:>4.0%}  step {step.n}, {one_line(step.agent, 20)}  "
+        console.print(Text.assemble(place, (one_line(result_of(step), max(20, console.width - len(place) - 1)), "dim")))
+
+
+def _falls(console: Console, blame: Blame) -> None:
+    console.print("\nThe chance of passing falls at:")
+    for fall in blame.falls:
+        console.print(row(f"{f'step {fall.step}':<9} {'changed':<12}", fall.edited))
+        console.print(row(f"{'':<9} {'kept':<12}", fall.control))
 
 
 def _chances(console: Console, blame: Blame, cassette: Cassette) -> None:

@@ -29,9 +29,11 @@ def show(diagnosis: Diagnosis, cassette: Cassette) -> None:
         if finding.fix:
             console.print(f"  Fix: {one_line(finding.fix, 300)}")
     if judge := diagnosis.judge:
-        dropped = f"{plural(judge['dropped'], 'finding')} dropped for want of a true quote"
+        dropped = f"{plural(judge['dropped'], 'finding')} dropped for naming no line or category"
         calls = f"{plural(judge['calls'], 'call')}, {judge['reused']} reused"
         console.print(Text(f"\nThe judge: {calls}; {dropped}.", "dim"))
+        if shortened := judge.get("shortened"):
+            console.print(Text(f"It saw {plural(shortened, 'text')} shortened. A larger --context shows more.", "dim"))
     elif not diagnosis.findings and cassette.outcome != "pass":
         console.print("\nRules see only some kinds of mistake. To ask a judge too, add --model-url URL --model NAME.")
     if cassette.outcome == "fail" and cassette.header.program:

@@ -78,6 +78,10 @@ function panel() {
     isFound
       ? chain(answer)
       : [h("p.verdict", h("b.inconclusive", "Inconclusive: no step is blamed")), h("p", answer.reason)],
+    answer.rescue?.instead && why(answer.rescue),
+    answer.culprit && culprit(answer.culprit),
+    !isFound && answer.suspects.length > 0 && suspects(answer.suspects),
+    answer.falls.length > (isFound ? 1 : 0) && falls(answer.falls),
     answer.mode && note(`The kind of failure: ${answer.mode} `, unprobed()),
     chart && [h("h3", "Chance of passing, drawn afresh from a step"), chart],
     answer.path.length > 1 && [h("h3", "Path of the fault ", unprobed()), path(answer.path)],
@@ -119,6 +123,36 @@ function chain(blame) {
     );
   };
   return h(".chain", steps.map(link));
+}
+
+function why({ recorded, instead }) {
+  return [
+    h("h3", "What differs"),
+    h("p.words.removed", h("b", "The recording "), recorded),
+    h("p.words.added", h("b", "A fork that passed "), instead),
+  ];
+}
+
+function culprit({ step, path, text, replacement, file, line }) {
+  return [
+    h("h3", "The words at fault"),
+    h("p.words.removed", `- ${text}`),
+    replacement && h("p.words.added", `+ ${replacement}`),
+    note(file && ["From ", h("code", `${file}:${line}`), ". "], "In ", h("code", path), " of ", stepLink(step), "."),
+  ];
+}
+
+function suspects(ranked) {
+  const item = ({ step, agent, belief }) => h("li", stepLink(step), ", ", agentName(agent), `: ${percent(belief)}`);
+  return [h("h3", "Suspects, the likeliest first"), h("ol.suspects", ranked.map(item))];
+}
+
+function falls(confirmed) {
+  return confirmed.map(({ step, edited, control }) => [
+    h("h3", "The chance falls at ", stepLink(step)),
+    armRow("Changed", edited),
+    armRow("Kept", control),
+  ]);
 }
 
 function path(steps) {

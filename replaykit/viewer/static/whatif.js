@@ -54,6 +54,7 @@ function change({ flags }) {
     "--from": "live from step",
     "--self-check": "with a self-check at step",
     "--reread": "rereading step",
+    "--reword": "rewording",
   };
   const pairs = flags.map(
     (flag, at) => Object.hasOwn(phrases, flag) && [phrases[flag], " ", h("code", shorten(flags[at + 1], 120)), " "],

@@ -1,0 +1,108 @@
+"""The one test that every claim of blame must pass: fresh pairs of probes, one with a change and one without.
+
+A claim's score starts at 1. Each pair multiplies it by how much likelier its outcome is if the two arms pass at the
+rates that we expect, than if both pass at the mean of those. Where the change does not help, the score is a fair or
+losing bet, so it ever reaches 20 at most one time in 20, whenever the search stops (Ville's inequality). The expected
+rates come from earlier probes alone, which keeps that true.
+"""
+
+from dataclasses import dataclass, field
+
+from replaykit.experiments.blame.evidence import Evidence, Experiment
+from replaykit.experiments.blame.repairs import Repair
+from replaykit.statistics import Arm
+
+_HOPED_FOR = 0.85
+"""How often a change is expected to pass, before its first pair."""
+_PRIOR_PAIRS = 2
+_HOPELESS = 0.1
+_PAIRS_TO_PASS_ONCE, _MOST_PAIRS = 4, 30
+
+
+@dataclass
+class Proof:
+    """The pairs of probes that tested one repair."""
+
+    repair: Repair
+    control_experiment: Experiment
+    edited: Arm = field(default_factory=Arm)
+    control: Arm = field(default_factory=Arm)
+    score: float = 1.0
+    """That of its claim, which other repairs of the same step share."""
+
+    @property
+    def n(self) -> int:
+        return self.repair.step.n
+
+    @property
+    def experiment(self) -> Experiment:
+        return Experiment(self.n, self.repair.edits)
+
+    @property
+    def confidence(self) -> float:
+        return max(0, 1 - 1 / self.score)
+
+    @property
+    def is_blocked(self) -> bool:
+        """A pair with an inconclusive probe is not scored, and many such could hide the probes that disagree."""
+        return any(arm.inconclusive > max(1, arm.finished) for arm in (self.edited, self.control))
+
+
+class Confirmation:
+    """Keeps the score of each claim, which is never reset. A claim is known by its control."""
+
+    def __init__(self, evidence: Evidence, confidence: float) -> None:
+        self._evidence, self._confidence = evidence, confidence
+        self._scores: dict[str, float] = {}
+        self._proofs: dict[tuple[str, str], Proof] = {}
+
+    def proof(self, repair: Repair, control: Experiment | None = None) -> Proof:
+        """As it stands. The usual control keeps the step, and makes only the repair's edits of later steps."""
+        control = control or Experiment(self._evidence.after(repair.step), repair.later_edits)
+        fresh = Proof(repair, control)
+        return self._proofs.setdefault((fresh.experiment.key, control.key), fresh)
+
+    def holds(self, proof: Proof) -> bool:
+        return proof.confidence >= self._confidence and not proof.is_blocked
+
+    def is_hopeless(self, proof: Proof) -> bool:
+        edited = proof.edited
+        has_never_passed = not edited.passed and edited.total >= _PAIRS_TO_PASS_ONCE
+        return has_never_passed or proof.score < _HOPELESS or edited.total >= _MOST_PAIRS or proof.is_blocked
+
+    def settle(self, proof: Proof, floor: float) -> Proof | None:
+        """Run pairs until it holds, or is not worth more."""
+        while not (self.holds(proof) or self.is_hopeless(proof)):
+            self.advance(proof, floor)
+        return proof if self.holds(proof) else None
+
+    def advance(self, proof: Proof, floor: float) -> None:
+        """Run a batch of pairs. `floor` is how often the control is expected to pass."""
+        # Side by side, the two probes of a pair share the prompt that the provider has cached.
+        records = self._evidence.run([proof.experiment, proof.control_experiment] * max(1, self._evidence.width // 2))
+        claim = f"{proof.n} {proof.control_experiment.key}"
+        for edited, control in zip(records[::2], records[1::2], strict=True):
+            if edited.passed is not None and control.passed is not None:
+                rates = _expected(proof.edited, _HOPED_FOR), _expected(proof.control, floor)
+                self._scores[claim] = self._scores.get(claim, 1) * factor(edited.passed, control.passed, *rates)
+            proof.edited.add(edited.passed)
+            proof.control.add(control.passed)
+        proof.score = self._scores.get(claim, 1)
+
+
+def factor(edited: bool, control: bool, edited_rate: float, control_rate: float) -> float:
+    """What one pair does to a score."""
+    if edited_rate <= control_rate:
+        return 1.0
+    mean = (edited_rate + control_rate) / 2
+    return (
+        _chance(edited, edited_rate) * _chance(control, control_rate) / _chance(edited, mean) / _chance(control, mean)
+    )
+
+
+def _expected(arm: Arm, prior: float) -> float:
+    return (arm.passed + _PRIOR_PAIRS * prior) / (arm.finished + _PRIOR_PAIRS)
+
+
+def _chance(passed: bool, rate: float) -> float:
+    return rate if passed else 1 - rate
