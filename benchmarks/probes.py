@@ -3,7 +3,7 @@
     python -m benchmarks.probes [--latency 0.5]
 
 Times whole commands on the clock, start-up included, with simulated models: the refund agent under the
-`openai` SDK, and one of the lab's failures of each kind. It wants an idle machine, and ten minutes.
+`openai` SDK, and one of the lab's failures of each kind. It wants an idle machine, and twenty minutes.
 """
 
 import argparse

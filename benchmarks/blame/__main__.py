@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.blame import tables, trials
 from benchmarks.blame.methods import METHODS
+from scenarios.lab.incidents import Truth
 from scenarios.lab.planting import KINDS
 
 
@@ -29,7 +30,9 @@ def main() -> None:
         folders = list(pool.map(partial(trials.failure, results, options.seeds), indexes))
         for method in options.methods:
             for folder, answer in zip(folders, pool.map(partial(trials.attempt, method=method), folders), strict=True):
-                print(f"{folder.name} {method}: step {answer.decisive_step}, {answer.probes} probes", file=sys.stderr)
+                truth = Truth.load(folder)
+                found = f"step {answer.decisive_step} for {truth.right_steps}, {answer.probes} probes"
+                print(f"{folder.name} {truth.kind} {method}: {found}", file=sys.stderr)
     print(tables.report(folders))
 
 

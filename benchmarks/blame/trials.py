@@ -28,9 +28,9 @@ def failure(results: Path, seeds: str, index: int) -> Path:
     """The folder of one failure, which is recorded if it is not there. Every third of a kind has the noisy judge."""
     turn, place = divmod(index, len(KINDS))
     kind = list(KINDS)[place]
-    folder = results / f"{seeds}-{index:03}-{kind}"
+    folder = results / f"{seeds}-{index:03}"  # Without the kind, because the cassette holds this path.
     if not (folder / incidents.TRUTH).exists():
-        incidents.stage(kind, folder.name, folder, noisy_judge=(turn + place) % 3 == 2)
+        incidents.stage(kind, f"{folder.name}-{kind}", folder, noisy_judge=(turn + place) % 3 == 2)
     return folder
 
 

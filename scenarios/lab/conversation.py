@@ -18,7 +18,7 @@ _DUTIES = {
     "merge": r"\b(join|merge|combine)\b",
     "review": r"\bnotebook\b",
     "read back": r"\bledger\b",
-    "format": r"case *[=,]",
+    "format": r"(?-i:CASE)",
 }
 
 

@@ -132,9 +132,11 @@ class _Planter:
 
     def small_falls(self) -> list[Fault]:
         """Each needless search of the archive makes it likelier that the agent gives a superseded value."""
-        ends = [end for end in self._unreviewed_at("report", "reply") if end._replace(site=DETOURS[0]) in self._spots]
+        # The searches must be in the same conversation. A peer that has reported replies in a new one.
+        site = "report" if any(spot.site == "report" for spot in self._spots) else "reply"
+        ends = self._unreviewed_at(site)
         end, sites = self._pick(ends), self._chance.choice([DETOURS, DETOURS, DETOURS[:1], DETOURS[1:]])
-        detours = [Fault(end._replace(site=site), self._sometimes(0.2, 0.4)) for site in sites]
+        detours = [Fault(end._replace(site=each), self._sometimes(0.2, 0.4)) for each in sites]
         return [*detours, Fault(end, Rates(0.05, 0, 0), per_detour=self._chance.uniform(0.5, 0.7) / len(sites))]
 
     def rare_pass(self) -> list[Fault]:

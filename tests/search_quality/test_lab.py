@@ -15,9 +15,9 @@ from scenarios.lab import incidents, judge, phrases, simulated
 from scenarios.lab.domains import DOMAINS, claims
 from scenarios.lab.incidents import FAILED, Truth
 from scenarios.lab.planting import KINDS
-from scenarios.lab.weaknesses import STRONGER_MODEL
 from scenarios.lab.task import Task
 from scenarios.lab.topologies import MOST_VERIFIERS, TOPOLOGIES
+from scenarios.lab.weaknesses import STRONGER_MODEL
 from scenarios.lab.world import VARIABLE, Fault, Planting, Rates, Spot, World
 
 ROOT = Path(__file__).parents[2]
@@ -75,7 +75,8 @@ def reply_to(request, world):
 
 
 def without(sentence, request):
-    assert sentence in (text := json.dumps(request))
+    text = json.dumps(request)
+    assert sentence in text
     return json.loads(text.replace(sentence, ""))
 
 
