@@ -22,7 +22,8 @@ class Trial(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """On an unsavable run, the right answer is no step."""
-        return self.answer.decisive_step in (self.truth.right_steps or [None])
+        step = self.answer.decisive_step
+        return step in self.truth.right_steps if self.truth.right_steps else step is None
 
     @property
     def is_wrong(self) -> bool:

@@ -43,7 +43,9 @@ class Domain(NamedTuple):
 
     def answer(self, case: str, quantity: int | None = None) -> int:
         """`quantity` is the requester's correction of the record."""
-        record = self.record(case) | ({} if quantity is None else {self.quantity: quantity})
+        record = self.record(case)
+        if quantity is not None:
+            record[self.quantity] = quantity
         return self.value(record, self.rule(record[self.key]))
 
 

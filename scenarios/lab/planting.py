@@ -128,7 +128,10 @@ class _Planter:
         return [Fault(self._pick(self._unreviewed_at("write")), self._often_or_always())]
 
     def wording(self) -> list[Fault]:
-        return [Fault(self._pick(self._unreviewed_at(*WORDS)), self._often_or_always())]
+        """Advice to a later agent if there is any, because few tasks have room for it."""
+        return [
+            Fault(self._pick(self._unreviewed_at("advise") or self._unreviewed_at(*WORDS)), self._often_or_always())
+        ]
 
     def small_falls(self) -> list[Fault]:
         """Each needless search of the archive makes it likelier that the agent gives a superseded value."""

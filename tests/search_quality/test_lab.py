@@ -114,17 +114,13 @@ def test_a_missed_mistake_can_be_saved_up_to_the_verdict_and_not_after(failure, 
     assert at > 0 == after
 
 
-def test_a_bad_tool_result_is_undone_only_by_another_result(failure, passes):
+def test_a_bad_tool_result_is_undone_only_by_calling_the_tool_again(failure, passes):
     folder = failure("bad_tool")
-    step = replaykit.load(folder / FAILED).step(Truth.load(folder).decisive_step)
-    passed = replaykit.load(folder / incidents.PASSED)
-    right = next(other.result for other in passed.steps if (other.name, other.request) == (step.name, step.request))
+    n = Truth.load(folder).decisive_step
 
-    redrawn, mended = passes(
-        folder / FAILED, [step.n + 1], [step.n, edits.set_edit(f"{step.n}.result", right)], may_be_stale=True
-    )
+    redrawn, reread = passes(folder / FAILED, [n + 1], [n, edits.reread_edit(str(n))], draws=4, may_be_stale=True)
 
-    assert redrawn == 0 < mended
+    assert redrawn == 0 < reread
 
 
 def test_a_mistake_that_needs_a_stronger_model_yields_to_nothing_less(tmp_path, passes):
