@@ -59,11 +59,16 @@ def diagnose(
     run = transcript_of(cassette, roles)
     found = apply_rules(run, load_rules(rules))
     if judge:
-        known = {(n, finding.trail) for finding in found for n in (finding.step, *finding.repeats)}
-        found += [_located(new, cassette) for new in judge.findings(run) if (new.step, new.trail) not in known]
+        found += [_located(new, cassette) for new in judge.findings(run) if not _is_known(new, found)]
     found.sort(key=lambda finding: (finding.step, finding.rank))
     n, reason = _guess_step(run, found)
-    return Diagnosis(found, n, cassette.step(n).agent if n else None, reason, judge.counts if judge else None)
+    return Diagnosis(found, n, cassette.step(n).agent if n else None, reason, dict(judge.counts) if judge else None)
+
+
+def _is_known(new: Finding, found: Sequence[Finding]) -> bool:
+    """A judge that thinks worse of a mistake than a rule does has something to add."""
+    alike = (old for old in found if old.trail == new.trail and new.step in (old.step, *old.repeats))
+    return any(SEVERITIES.index(old.severity) >= SEVERITIES.index(new.severity) for old in alike)
 
 
 def _guess_step(run: Transcript, findings: Sequence[Finding]) -> tuple[int | None, str]:
@@ -74,7 +79,10 @@ def _guess_step(run: Transcript, findings: Sequence[Finding]) -> tuple[int | Non
     if approvals := [finding.step for finding in findings if finding.rule == context.APPROVED_MISTAKE.rule]:
         return approvals[-1], "It is the last review that approved a serious mistake."
     if serious := [finding for finding in findings if finding.severity != "low"]:
-        return min(serious, key=lambda finding: finding.rank).first_step, "It has the most severe finding."
+        # A rule's finding can be checked and a judge's is an opinion, so between equals the rule's comes first.
+        worst = min(serious, key=lambda finding: (finding.rank[:2], finding.rule == "judge", finding.first_step))
+        whose = ", which is the judge's" if worst.rule == "judge" else ""
+        return worst.first_step, f"It has the most severe finding{whose}."
     if writes := [seen.blamed.n for seen in run.observations if seen.is_write and not seen.error]:
         return writes[0], "No rule found anything serious. It is the first step that changed something."
     # Not every failed call is a finding.

@@ -116,7 +116,8 @@ class Diagnosis(Displayed):
     agent: str | None
     reason: str
     judge: dict[str, int] | None = None
-    """If a judge was asked: its `calls`, the replies `reused`, and the findings `dropped` for a false quote."""
+    """If a judge was asked: its `calls` with their `input_tokens` and `output_tokens`, the replies `reused`, the
+    findings `dropped` for naming no line or category, and the texts `shortened` to fit its context."""
 
     @property
     def ranked(self) -> list[Finding]:
