@@ -44,8 +44,9 @@ class Relay:
         for name in AGENTS:
             messages = [{"role": "system", "content": f"You are {name}. {RULES}"}, {"role": "user", "content": said}]
             tools = [{"type": "function", "function": {"name": "pay", "description": self.descriptions[name]}}]
+            request = {"model": "m", "messages": messages, "tools": tools}
             with replaykit.agent(name):
-                reply = self._client.post("/v1/chat/completions", json=dict(model="m", messages=messages, tools=tools))
+                reply = self._client.post("/v1/chat/completions", json=request)
             said = reply.json()["choices"][0]["message"]["content"]
         replaykit.outcome("150" in said and "pay it" in said)
 
