@@ -157,7 +157,7 @@ class Investigation:
             self.cassette,
             self.plan,
             self.options,
-            lambda most_probes: self.prober(most_probes, self.blame_work()),
+            lambda most_probes: self.prober(most_probes, self.blame_work(), with_drift=True),
             budget=self._blame_budget(),
             passing=self._like,
             candidates=candidates,
@@ -205,9 +205,16 @@ class Investigation:
         return answer
 
     @contextmanager
-    def prober(self, most_probes: int, work: Workload | None = None) -> Iterator[probes.Prober]:
-        """With `work`, it first says what would be held, and what that work may cost."""
+    def prober(
+        self, most_probes: int, work: Workload | None = None, with_drift: bool = False
+    ) -> Iterator[probes.Prober]:
+        """With `work`, it first says what would be held, and what that work may cost.
+
+        `with_drift` takes two more rehearsals. It is for blame, which can use no probe that may be stale.
+        """
         with self._rehearsed(most_probes) as (prober, rehearsed):
+            if with_drift and not prober.obstacle:
+                prober.base = rehearsal.with_drift(self.cassette, prober.base, prober.pool)
             if work and not prober.obstacle:
                 foreseen = self._foresee(prober, rehearsed, work)
                 prober.would_hold = foreseen.named("held")

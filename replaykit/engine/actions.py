@@ -8,7 +8,7 @@ from replaykit.providers import Json, Reply
 Action = tuple[tuple[str, ...], ...]
 
 _NUMBER_OR_ID = re.compile(r"[\w-]*\d(?:[\w-]|[.,]\d)*")
-_WORDS_IN_PROSE = 3
+_PROSE = re.compile(r"\s|[.!?]$|^$")
 
 
 def action_of(reply: Reply) -> Action:
@@ -32,9 +32,8 @@ def facts_of(reply: Reply) -> set[str]:
 
 def has_prose(reply: Reply) -> bool:
     """Whether it could be wrong in words that its action leaves out."""
-    return any(map(_is_prose, [reply.text, *jsonpath.scalars([call.arguments for call in reply.tool_calls])])) or (
-        not reply.tool_calls
-    )
+    arguments = jsonpath.scalars([call.arguments for call in reply.tool_calls])
+    return not reply.tool_calls or any(map(_is_prose, arguments))
 
 
 def _facts(leaf: Json) -> set[str]:
@@ -42,4 +41,4 @@ def _facts(leaf: Json) -> set[str]:
 
 
 def _is_prose(leaf: Json) -> bool:
-    return isinstance(leaf, str) and len(leaf.split()) >= _WORDS_IN_PROSE
+    return isinstance(leaf, str) and bool(_PROSE.search(leaf))

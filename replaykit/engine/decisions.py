@@ -33,11 +33,13 @@ class Decision:
     """The positions in the plan of the edits that apply to it."""
     buffered: bool = False
     """Whether the engine must see all of a response before the program sees any."""
+    has_drifted: bool = False
+    """Whether a tool's body runs only for its effects, since today it gives other results than the recorded ones."""
 
     @property
     def reviews_result(self) -> bool:
         """Whether the engine may edit what a tool's body gives, or put the recorded result in its place."""
-        return bool(self.edits) or (self.kept and self.source == "sandbox")
+        return bool(self.edits) or self.has_drifted or (self.kept and self.source == "sandbox")
 
     def serving(self, outcome: Outcome, source: Source = "recorded") -> "Decision":
         return replace(self, outcome=outcome, source=source)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import Call, Outcome
+from replaykit.engine.actions import action_of, facts_of
 from replaykit.engine.decisions import Decision
 from replaykit.engine.matching import Matcher
 from replaykit.engine.standard_input import END_OF_INPUT, USER, answer_in
@@ -16,6 +17,9 @@ from replaykit.providers import Json, Reply
 from replaykit.providers.json_access import at, string
 
 _QUESTION = re.compile(r"[^.!?\n]*\?")
+_ASKS = re.compile(r"[?\uff1f\u061f]|\b(please|tell me|let me know|confirm|choose|pick|select|reply|which)\b", re.I)
+_FAREWELL = re.compile(r"(?:\W*(?:thanks|thank you|that(?: is|'s) all|(?:good)?bye|quit|exit))+\W*", re.I)
+"""It fits whatever was said, unless that asks for more."""
 
 
 class Question(NamedTuple):
@@ -110,6 +114,8 @@ class People:
             return False
         if call.name != USER:
             return self._matcher.similar_value(step.request, call.request)
+        if _FAREWELL.fullmatch(str(answer_in(step.outcome, step.name))) and not _ASKS.search(self._reply.text):
+            return True
         # Not every recording sees what is printed before a prompt.
         has_prompt = string(call.request, "prompt").endswith(string(step.request, "prompt"))
         return has_prompt and _is_same(self._question_at(step).reply, self._reply)
@@ -137,5 +143,8 @@ class People:
 
 
 def _is_same(*replies: Reply) -> bool:
+    """A question must be repeated word for word. A statement may be reworded, if its numbers and ids stay."""
+    if all(facts_of(each) and not (each.tool_calls or _ASKS.search(each.text)) for each in replies):
+        return len(set(map(action_of, replies))) == 1
     then, now = ((each.text.split(), [(call.name, call.arguments) for call in each.tool_calls]) for each in replies)
     return then == now

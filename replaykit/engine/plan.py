@@ -36,6 +36,8 @@ class World:
     """Of those, the ones that reach outside the sandbox."""
     stand_in: list[str] = field(default_factory=list)
     """Of the contained ones, those that use the user's stand-in."""
+    drifted: dict[str, Json] = field(default_factory=dict)
+    """By its number, what a step of a served tool gives today, if that is steady. Such a tool runs for its effects."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Plan:
     """Whether an edit applies only to the first call that it selects."""
     sample: int = 0
     redraws: int = 0
-    """How many more times the model call at the fork point may be drawn, while it repeats the recorded action."""
+    """How many more times the model call at the fork point may be drawn, while it repeats a recorded action."""
     model: str | None = None
     model_url: str | None = None
     allow: list[str] = field(default_factory=list)

@@ -57,6 +57,7 @@ class Policy:
         self._errors = ModelErrors(cassette, self.outgoing.keyless)
         self.table = ForkTable(cassette, plan, self.outgoing)
         self.routes = self.table.routes
+        self._drifted = {cassette.step(int(n)).name for n in (plan.world.drifted if plan.world else ())}
 
     def decide(self, call: Call, scope: Scope, stub: Stub | None = None) -> Decision | Stop | None:
         """Returns None for a call that makes no step, and is simply made."""
@@ -80,7 +81,9 @@ class Policy:
         if decision.source == "live" and call.api and (fatal := self._errors.fatal(pending, outcome)):
             return fatal
         is_run_again = decision.kept and decision.outcome is None and call.kind in ("tool", "http")
-        if is_run_again and decision.recorded_step and (recorded := decision.recorded_step.outcome):
+        if decision.has_drifted and decision.recorded_step:
+            outcome = self._as_recorded(decision.recorded_step, outcome)
+        elif is_run_again and decision.recorded_step and (recorded := decision.recorded_step.outcome):
             checked = self._compare(decision, decision.recorded_step, recorded, outcome)
             if isinstance(checked, Stop):
                 return checked
@@ -255,6 +258,8 @@ class Policy:
         # Nobody has said that an unmarked tool only reads, so it is called again in the sandbox alone.
         if self._is_reread(decision) and call.kind == "tool" and self.plan.world and not call.declared:
             return decision.in_private()
+        if recorded and not recorded.ended and call.name in self._drifted:
+            return replace(decision.in_private(), has_drifted=True)
         if not (decision.kept and recorded_step):
             return self.table.decide(asked, decision, stub)
         is_its_own = recorded and not recorded.ended and not (recorded.edited and recorded.error)
@@ -292,7 +297,10 @@ class Policy:
     def _runs_for_its_effects(self, decision: Decision) -> bool:
         """An edited result changes only what the program is told, so the body still runs, unless the edit raises."""
         fails = any(edit.part == "raise" for edit in self.editor.of(decision))
-        return decision.call.effect == "write" and self.routes.is_contained(decision.call) and not fails
+        may_enter = self.routes.is_contained(decision.call) or bool(
+            decision.recorded_step and decision.call.name in self._drifted
+        )
+        return decision.call.effect == "write" and may_enter and not fails
 
     def _compare(self, decision: Decision, recorded_step: Step, recorded: Outcome, outcome: Outcome) -> Outcome | Stop:
         """A kept step's body ran again, and must have given what it gave then."""
@@ -317,6 +325,13 @@ class Policy:
         # The rehearsal passed, so the tool is flaky, and the next probe may well finish.
         what = f"Step {recorded_step.n} passed its rehearsal, but in a probe {recorded_step.name} gave another result"
         return Stop("sandbox", contrast(what, *sides), recorded_step.n)
+
+    def _as_recorded(self, step: Step, outcome: Outcome) -> Outcome:
+        """The recorded result holds for this fork too, if the body gave what it gave in the rehearsal."""
+        recorded, drifted = step.outcome or outcome, self.plan.world.drifted if self.plan.world else {}
+        if not self.matcher.similar_value(drifted.get(str(step.n), _comparable(recorded)), _comparable(outcome)):
+            self.stale.add(step.name, step.request)
+        return recorded
 
     def _edited(self, decision: Decision, outcome: Outcome) -> Outcome | Stop:
         return self.editor.edit_outcome(decision, outcome)

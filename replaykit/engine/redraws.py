@@ -1,4 +1,4 @@
-"""Draw the model call at the fork point again until it acts otherwise than the recording did.
+"""Draw the model call at the fork point again until it does something that the recorded agent did not.
 
 The program sees only the last reply. So a redraw costs one model call, which the provider's prompt cache has just
 seen, and no process.
@@ -7,10 +7,10 @@ seen, and no process.
 import time
 from dataclasses import replace
 
-from replaykit.cassette.cassette import Cassette
+from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps
 from replaykit.cassette.interaction import Call, Outcome
-from replaykit.engine.actions import action_of
+from replaykit.engine.actions import Action, action_of
 from replaykit.engine.plan import Plan
 from replaykit.engine.run import PendingStep
 from replaykit.providers import APIS, Json, common
@@ -30,6 +30,7 @@ class Redraws:
     def __init__(self, cassette: Cassette, plan: Plan) -> None:
         self._step = cassette.by_number.get(plan.fork_at or 0)
         self._left = plan.redraws
+        self._known = actions_from(self._step, cassette) if self._step and plan.redraws else set()
         self._n: int | None = None
 
     def next_call(self, pending: PendingStep, outcome: Outcome) -> Call | None:
@@ -40,10 +41,15 @@ class Redraws:
         self._n = self._n or pending.n
         if pending.n != self._n or outcome.failed or time.monotonic() - pending.began > _SECONDS:
             return None
-        if action_of(outcome.reply(call)) != action_of(step.reply):
+        if action_of(outcome.reply(call)) not in self._known:
             return None
         self._left -= 1
         return replace(call, body=dumps(APIS[call.api].with_seed(call.request, _SEED_STRIDE)))
+
+
+def actions_from(step: Step, cassette: Cassette) -> set[Action]:
+    """Its agent's, from this step on. To take one of the later ones first is only to change their order."""
+    return {action_of(s.reply) for s in cassette.steps if s.n >= step.n and (s.kind, s.agent) == ("model", step.agent)}
 
 
 def bill_for(call: Call, outcome: Outcome) -> Json:

@@ -15,6 +15,7 @@ from replaykit.engine.divergence import Stop, contrast
 from replaykit.engine.plan import Plan
 from replaykit.engine.policy import Policy
 from replaykit.engine.run import PendingStep, Scope
+from replaykit.providers import Json
 
 TRIALS = "rehearsal"
 """The key of the rehearsal's metadata that holds its trials."""
@@ -26,6 +27,8 @@ class Trial(NamedTuple):
     step: int
     result: Literal["same", "different", "outside", "unfinished"]
     detail: str = ""
+    today: Json = None
+    """What it gave instead."""
 
 
 class RehearsalPolicy(Policy):
@@ -62,7 +65,7 @@ class RehearsalPolicy(Policy):
             self._trials[recorded_step.n] = Trial(recorded_step.n, "same")
             return compared
         detail = contrast(recorded_step.name, compared.recorded, compared.actual)
-        self._trials[recorded_step.n] = Trial(recorded_step.n, "different", detail)
+        self._trials[recorded_step.n] = Trial(recorded_step.n, "different", detail, compared.actual)
         return recorded
 
     def _reached_outside(self, tool: PendingStep, name: str) -> Stop:

@@ -161,7 +161,7 @@ class Prober:
         self.base = base
         self.jobs = pool.jobs
         self.samples = 0
-        self._pool = pool
+        self.pool = pool
         self._judge = judge
 
     def plan(self, fork_at: int | None, **changes: Any) -> Plan:
@@ -181,12 +181,12 @@ class Prober:
             for plan in itertools.islice(waiting, self.jobs - in_flight):
                 if self.limit:
                     self.limit.start(plan)
-                self._pool.submit(plan)
+                self.pool.submit(plan)
                 in_flight += 1
             if not in_flight:
                 return
             in_flight -= 1
-            probe = self._judged(self._pool.collect())
+            probe = self._judged(self.pool.collect())
             if self.limit:
                 self.limit.end(probe.plan, sum(bill.cost or 0 for bill in probe.bills))
             yield probe

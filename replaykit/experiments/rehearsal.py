@@ -163,6 +163,21 @@ def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = Fa
         contained = [name for name in contained if name not in served]
 
 
+def with_drift(cassette: Cassette, plan: Plan, pool: Pool) -> Plan:
+    """Let the served tools run for their effects, if they only give other results than they did, and steadily.
+
+    Otherwise nothing says what such a tool writes or reads, so most forks that differ from the recording are stale.
+    """
+    world = plan.world or World()
+    if not (names := [name for name in world.served if name not in world.outside]):
+        return plan
+    first, second = (attempt(cassette, plan, pool, [*world.contained, *names]).trials for _ in range(2))
+    failed = [trial for trial in first if trial.result != "same" and cassette.step(trial.step).kind != "model"]
+    if first != second or any(t.result != "different" or cassette.step(t.step).name not in names for t in failed):
+        return plan
+    return replace(plan, world=replace(world, drifted={str(trial.step): trial.today for trial in failed}))
+
+
 def attempt(cassette: Cassette, base: Plan, pool: Pool, contained: list[str]) -> Rehearsal:
     """One replay in which these tools are entered. Nothing is allowed, because that would happen twice."""
     world = World(contained)

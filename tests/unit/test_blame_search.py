@@ -173,7 +173,7 @@ def test_a_check_that_is_a_coin_is_refused(relay):
 
     answer = blame(check=lambda run: next(verdicts))
 
-    assert "passed 4 times in 9" in answer.reason and relay.requests == []
+    assert "passed 12 times in 25" in answer.reason and relay.requests == []
 
 
 def test_a_later_worker_that_may_recover_is_a_fall_but_is_not_blamed(relay):

@@ -7,15 +7,34 @@ action, or else lies in its words alone.
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from replaykit.experiments.blame.journal import Record
 from replaykit.statistics import Arm
 
-_AVOIDS = {0.1: 0.3, 0.5: 0.4, 0.9: 0.3}
-_THEN_PASSES = {0.25: 0.15, 0.6: 0.25, 0.93: 0.6}
+
+class Avoids(NamedTuple):
+    """The chance that a draw avoids the mistake, as it is and with help, such as a self-check."""
+
+    plain: float
+    helped: float
+
+
+_AVOIDS = {
+    Avoids(0.1, 0.15): 0.15,
+    Avoids(0.1, 0.4): 0.1,
+    Avoids(0.5, 0.6): 0.27,
+    Avoids(0.9, 0.9): 0.2,
+    Avoids(0.002, 0.45): 0.13,
+    Avoids(0.002, 0.9): 0.1,
+    Avoids(0.5, 0.02): 0.05,
+}
+_THEN_PASSES = {0.25: 0.1, 0.6: 0.3, 0.93: 0.6}
+_WORTH_HELPING = 1.8
+"""Plain draws say more about the agent as it is, so they are preferred until help looks this many times better."""
 _IDLE_CHANGES = (0.1, 0.4)
 """The beta prior on how often a harmless step changes its action: most never do, and some nearly always."""
 
@@ -35,6 +54,7 @@ class Belief:
     in_words: dict[int, float]
     nowhere: float
     """That no draw of these steps does better than the floor."""
+    needs_help: bool
 
     def __getitem__(self, n: int) -> float:
         return self.in_action[n] + self.in_words[n]
@@ -51,45 +71,65 @@ class Belief:
         return [next(n for n, total in zip(steps, sums, strict=True) if total >= share) for share in shares]
 
 
+class _Hypothesis(NamedTuple):
+    n: int
+    is_in_words: bool
+    avoids: Avoids
+    log_weight: float
+
+
 def weigh(priors: Mapping[int, Prior], floors: Mapping[float, float], records: Sequence[Record]) -> Belief:
     """`floors` are the rates at which a run that keeps all these steps may pass, with their weights."""
     everything = Arm.of(record.passed for record in records)
     nowhere = _log_sum(math.log(weight) + _fit(everything, floor) for floor, weight in floors.items())
-    logs = {n: _log_likelihoods(n, floors, records) for n in priors}
-    scale = max([nowhere, *itertools.chain(*logs.values())])
-    in_action = {n: prior.in_action * math.exp(logs[n][0] - scale) for n, prior in priors.items()}
-    in_words = {n: prior.in_words * math.exp(logs[n][1] - scale) for n, prior in priors.items()}
-    total = math.exp(nowhere - scale) + sum(in_action.values()) + sum(in_words.values())
-    in_action, in_words = ({n: weight / total for n, weight in part.items()} for part in (in_action, in_words))
-    return Belief(in_action, in_words, math.exp(nowhere - scale) / total)
+    hypotheses = [each for n, prior in priors.items() for each in _hypotheses(n, prior, floors, records)]
+    total = _log_sum([nowhere, *(each.log_weight for each in hypotheses)])
+    in_action, in_words, plain, helped = dict.fromkeys(priors, 0.0), dict.fromkeys(priors, 0.0), 0.0, 0.0
+    for each in hypotheses:
+        chance = math.exp(each.log_weight - total)
+        (in_words if each.is_in_words else in_action)[each.n] += chance
+        plain, helped = plain + chance * each.avoids.plain, helped + chance * each.avoids.helped
+    return Belief(in_action, in_words, math.exp(nowhere - total), helped > _WORTH_HELPING * plain)
 
 
-def _log_likelihoods(n: int, floors: Mapping[float, float], records: Sequence[Record]) -> tuple[float, float]:
-    """For a mistake in the action of step `n`, and for one in its words.
+def _hypotheses(
+    n: int, prior: Prior, floors: Mapping[float, float], records: Sequence[Record]
+) -> Iterator[_Hypothesis]:
+    """Only a probe that starts at the step tells whether its action varies.
 
-    Only a probe that starts at the step tells whether its action varies. In any other, the step may merely follow an
-    earlier one whose words differed.
+    In any other, the step may merely follow an earlier one whose words differed.
     """
-    own = [record for record in records if record.start == n]
-    before = Arm.of(record.passed for record in records if record.start < n)
-    after = Arm.of(record.passed for record in records if record.start > n)
-    changed, same = (Arm.of(r.passed for r in own if r.has_changed is flag) for flag in (True, False))
-    given, drawn = (Arm.of(r.passed for r in own if r.is_edited is flag) for flag in (True, False))
-    changes = sum(record.has_changed for record in own if record.draws)
-    variety = Arm(changes, sum(record.draws for record in own) - changes)
-    in_action, in_words = [], []
+    after, given, changed, same = Arm(), Arm(), Arm(), Arm()
+    # Each by whether the draws had help.
+    before, postponed, drawn, variety = (defaultdict[bool, Arm](Arm) for _ in range(4))
+    for record in records:
+        if record.start != n:
+            (after if record.start > n else before[record.is_helped]).add(record.passed)
+            continue
+        (drawn[record.is_helped] if record.draws else given).add(record.passed)
+        {"same": same, "reordered": postponed[record.is_helped], "new": changed}[record.action].add(record.passed)
+        if record.draws:
+            variety[record.is_helped].passed += record.action == "new"
+            variety[record.is_helped].failed += record.draws - (record.action == "new")
+    idle = sum(map(_idle_fit, variety.values()))
     for (floor, a), (avoids, b), (passes, c) in itertools.product(
         floors.items(), _AVOIDS.items(), _THEN_PASSES.items()
     ):
-        mended, fresh = floor + (1 - floor) * passes, floor + (1 - floor) * passes * avoids
-        shared = math.log(a * b * c) + _fit(before, fresh) + _fit(after, floor)
-        in_action.append(shared + _fit(changed, mended) + _fit(same, floor) + _fit(variety, avoids))
-        in_words.append(shared + _fit(given, mended) + _fit(drawn, fresh))
-    return _log_sum(in_action) - _idle_fit(variety), _log_sum(in_words)
+        mended, fresh = floor + (1 - floor) * passes, [floor + (1 - floor) * passes * chance for chance in avoids]
+        shared = math.log(a * b * c) + _fits(before, fresh) + _fit(after, floor)
+        in_action = _fit(changed, mended) + _fit(same, floor) + _fits(postponed, fresh) + _fits(variety, avoids) - idle
+        yield _Hypothesis(n, False, avoids, math.log(prior.in_action) + shared + in_action)
+        yield _Hypothesis(
+            n, True, avoids, math.log(prior.in_words) + shared + _fit(given, mended) + _fits(drawn, fresh)
+        )
 
 
 def _fit(arm: Arm, rate: float) -> float:
     return arm.passed * math.log(rate) + arm.failed * math.log(1 - rate)
+
+
+def _fits(arms: Mapping[bool, Arm], rates: Sequence[float]) -> float:
+    return sum(_fit(arm, rates[is_helped]) for is_helped, arm in arms.items())
 
 
 def _idle_fit(variety: Arm) -> float:

@@ -14,6 +14,7 @@ from replaykit.statistics import Arm
 
 _HOPED_FOR = 0.85
 """How often a change is expected to pass, before its first pair."""
+_LEAST_FLOOR = 0.05
 _PRIOR_PAIRS = 2
 _HOPELESS = 0.1
 _PAIRS_TO_PASS_ONCE, _MOST_PAIRS = 4, 30
@@ -58,7 +59,8 @@ class Confirmation:
 
     def proof(self, repair: Repair, control: Experiment | None = None) -> Proof:
         """As it stands. The usual control keeps the step, and makes only the repair's edits of later steps."""
-        control = control or Experiment(self._evidence.after(repair.step), repair.later_edits)
+        start = min([self._evidence.after(repair.step), *(later.step.n for later in repair.later)])
+        control = control or Experiment(start, repair.later_edits)
         fresh = Proof(repair, control)
         return self._proofs.setdefault((fresh.experiment.key, control.key), fresh)
 
@@ -83,7 +85,7 @@ class Confirmation:
         claim = f"{proof.n} {proof.control_experiment.key}"
         for edited, control in zip(records[::2], records[1::2], strict=True):
             if edited.passed is not None and control.passed is not None:
-                rates = _expected(proof.edited, _HOPED_FOR), _expected(proof.control, floor)
+                rates = _expected(proof.edited, _HOPED_FOR), _expected(proof.control, max(floor, _LEAST_FLOOR))
                 self._scores[claim] = self._scores.get(claim, 1) * factor(edited.passed, control.passed, *rates)
             proof.edited.add(edited.passed)
             proof.control.add(control.passed)

@@ -1,12 +1,19 @@
 """Compare another run with the failed one by what their steps do, whatever their wording or order."""
 
+import functools
+import itertools
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.diagnostics.comparison import output_of
 from replaykit.engine.actions import action_of, facts_of
+from replaykit.engine.redraws import actions_from
+
+_WORD = re.compile(r"[\w-]+(?:[.,]\d+)*")
 
 
 @dataclass(frozen=True)
@@ -18,24 +25,38 @@ class Contrast:
     changed: list[int] = field(default_factory=list)
     """Those whose action it did not take."""
     sources: list[int] = field(default_factory=list)
-    """The steps that brought in a value which it did without, such as a wrong amount. They may precede its fork."""
+    """The steps that brought in a value which it did without, such as a wrong amount, or were the first to be shown
+    one that only it used. They may precede its fork."""
+    is_verbatim: bool = False
+    """Whether its model said the same throughout, word for word."""
+
+
+def acts_alike(step: Step, other: Step) -> bool:
+    if step.kind == "model":
+        return action_of(step.reply) == action_of(other.reply)
+    return bool(output_of(step) == output_of(other))
+
+
+def novelty(step: Step, other: Step, recorded: Cassette) -> Literal["same", "reordered", "new"]:
+    if acts_alike(step, other):
+        return "same"
+    return "reordered" if step.kind == "model" and action_of(other.reply) in actions_from(step, recorded) else "new"
 
 
 def contrast(recorded: Cassette, other: Cassette, start: int = 0) -> Contrast:
     """Of the steps from `start` on, which a fork numbers as the recording does up to there."""
     mine, theirs = ([s for s in run.steps if s.n >= start and s.kind == "model"] for run in (recorded, other))
-    left, found = Counter((step.agent, action_of(step.reply)) for step in theirs), Contrast()
+    left = Counter((step.agent, action_of(step.reply)) for step in theirs)
+    found = Contrast(is_verbatim=list(map(output_of, mine)) == list(map(output_of, theirs)))
     for step in mine:
         action = step.agent, action_of(step.reply)
         (found.repeated if left[action] > 0 else found.changed).append(step.n)
         left[action] -= 1
-    dropped = _facts(mine) - _facts(theirs)
-    for step in recorded.steps:
-        if step.kind == "model" and dropped & facts_of(step.reply):
-            dropped -= facts_of(step.reply)
-            found.sources.append(step.n)
-        elif step.kind != "model" and step.n >= start and counterpart(step, recorded, other):
-            found.sources.append(step.n)
+    found.sources.extend(_sources(recorded, _facts(mine) - _facts(theirs), _facts(theirs) - _facts(mine)))
+    found.sources.extend(
+        s.n for s in recorded.steps if s.n >= start and s.kind != "model" and counterpart(s, recorded, other)
+    )
+    found.sources.sort()
     return found
 
 
@@ -47,18 +68,31 @@ def counterpart(step: Step, recorded: Cassette, other: Cassette) -> Step | None:
         return None if any(output_of(s) == output_of(step) for s in asked) else next(iter(asked), None)
     alike = [s for s in alike if (s.agent, s.start.api) == (step.agent, step.start.api)]
     shared = {action_of(s.reply) for s in recorded.steps if s.agent == step.agent and s is not step}
-    cue = _cue(step)
-    best = max(alike, key=lambda s: (_overlap(_cue(s), cue), action_of(s.reply) not in shared), default=None)
+    best = max(alike, key=lambda s: (_overlap(_news(s), _news(step)), action_of(s.reply) not in shared), default=None)
     return best if best and output_of(best) != output_of(step) else None
+
+
+def _sources(recorded: Cassette, dropped: set[str], added: set[str]) -> Iterator[int]:
+    """The first model step to state each value that is dropped. If none is, the first to be shown one that is added."""
+    left = dropped or added - _facts(recorded.steps)
+    for step in recorded.steps:
+        if left and step.kind == "model":
+            own = facts_of(step.reply) if dropped else _news(step)
+            # One that also stated the right value left the choice to a later step.
+            if left & own and not (dropped and added & own):
+                left = left - own
+                yield step.n
 
 
 def _facts(steps: Sequence[Step]) -> set[str]:
     return {fact for step in steps for fact in facts_of(step.reply)}
 
 
-def _cue(step: Step) -> set[str]:
-    """The words of the message that a model step answers."""
-    return {word for message in step.messages[-1:] for word in message.text.split()}
+@functools.lru_cache(maxsize=1024)
+def _news(step: Step) -> set[str]:
+    """The words that a model step was given since its own last reply."""
+    given = itertools.takewhile(lambda message: message.role in ("user", "tool"), reversed(step.messages))
+    return {word for message in given for word in _WORD.findall(message.text)}
 
 
 def _overlap(one: set[str], other: set[str]) -> float:

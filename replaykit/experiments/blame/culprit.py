@@ -4,14 +4,17 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from replaykit import config
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.diagnostics.comparison import output_of
 from replaykit.engine import edits as editing, jsonpath
 from replaykit.engine.plan import Edit
+from replaykit.experiments.blame.contrast import acts_alike
 from replaykit.experiments.blame.evidence import Evidence, Experiment
 from replaykit.experiments.blame.repairs import Repair
 from replaykit.experiments.blame.result import Culprit
@@ -20,7 +23,7 @@ from replaykit.providers.json_access import at, parse, string
 from replaykit.text import one_line
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=\W*[A-Z0-9])|(?<=[\u3002\uff01\uff1f])|\s*\n\s*")
-_MOST_PROBES = 30
+_MOST_PROBES = 40
 _MOST_SENTENCES = 3
 _PROMPT_FILES = (".py", ".md", ".txt", ".yaml", ".yml", ".json", ".toml", ".j2", ".jinja", ".jinja2", ".prompt")
 _LARGEST_FILE, _MOST_FILES = 1_000_000, 5000
@@ -56,6 +59,9 @@ class Rewording:
     def at_each_step(self) -> list[Repair]:
         return [Repair(step, self._edits(str(step.n)), f"{self.description} at step {step.n}") for step in self.steps]
 
+    def from_step(self, n: int) -> "Rewording":
+        return Rewording(self.changes, [step for step in self.steps if step.n >= n])
+
     def culprit(self, step: Step, cassette: Cassette) -> Culprit:
         step = step if step in self.steps else self.steps[0]
         first = next(old for old in self.changes if _holds(step, old))
@@ -68,53 +74,77 @@ class Rewording:
         return [Edit(step, "reword", [], [old, new]) for old, new in self.changes.items()]
 
 
+_Effect = Literal["saves", "acts otherwise", "rewords", "none"]
+
+
+_Test = Callable[[Rewording], _Effect]
+
+
 class Wording:
-    """Probes the sentences that some model steps were given. `mistaken` is the step at fault, if that is known."""
+    """Finds rewordings that are worth confirming: deletions, and then what a model proposes."""
 
-    def __init__(self, evidence: Evidence, mistaken: Step | None, stronger_model: str | None) -> None:
-        self._evidence, self._mistaken, self._stronger_model = evidence, mistaken, stronger_model
-        self._steps = [step for step in evidence.steps if not mistaken or step.n >= mistaken.n]
-        self._given = {step: _instructions(step) for step in self._steps}
-        suspects = [mistaken] if mistaken else self._steps
-        self._sentences = list(dict.fromkeys(sentence for step in suspects for sentence in self._given[step]))
+    def __init__(self, evidence: Evidence, stronger_model: str | None) -> None:
+        self._evidence, self._stronger_model = evidence, stronger_model
+        self._given = {step: _instructions(step) for step in evidence.steps}
         self._probes = 0
+        self._reworded: deque[list[str]] = deque()
+        """Groups whose deletion changed only words or order, as nearly any change does. They are searched last."""
 
-    def promising(self) -> Iterator[Rewording]:
-        """Those with which a probe has passed: deletions, and then what a model proposes."""
-        if self._sentences:
-            yield from self._within(self._sentences)
-            if (proposed := self._proposed()) and self._probe(proposed, tries=2)[0]:
-                yield proposed
+    def anywhere(self) -> Iterator[Rewording]:
+        return self._promising(self._evidence.steps, self._run)
 
-    def _within(self, sentences: list[str]) -> Iterator[Rewording]:
-        """Halve a group while its deletion changes what the model does.
+    def at(self, mistaken: Step, saved: Step | None) -> Iterator[Rewording]:
+        """`saved` is the step as it went in a run that passed. If that acts otherwise, one model call tests a group."""
 
-        It need not save the run, since a group may hold both the harmful sentence and one that the task needs.
-        """
-        if self._probes >= _MOST_PROBES:
+        def draw(rewording: Rewording) -> _Effect:
+            drawn = self._evidence.draw_once(mistaken, rewording.at_each_step[0].edits)
+            if drawn and saved and acts_alike(drawn, saved):
+                return "saves"
+            return "none" if drawn and acts_alike(drawn, mistaken) else "acts otherwise"
+
+        self._given = {step: given for step, given in self._given.items() if step.n >= mistaken.n}
+        return self._promising([mistaken], draw if saved and not acts_alike(saved, mistaken) else self._run)
+
+    def _promising(self, steps: Sequence[Step], test: _Test) -> Iterator[Rewording]:
+        if not (sentences := list(dict.fromkeys(sentence for step in steps for sentence in self._given[step]))):
             return
-        deletion = self._rewording(dict.fromkeys(sentences, ""))
-        passed, has_effect = self._probe(deletion, tries=2 if len(sentences) == 1 else 1)
-        if (passed or has_effect) and (half := len(sentences) // 2):
-            yield from self._within(sentences[:half])
-            yield from self._within(sentences[half:])
-        if passed and len(sentences) <= _MOST_SENTENCES:
+        self._reworded.append(sentences)
+        while self._reworded:
+            yield from self._within(self._reworded.popleft(), test)
+        if len(sentences) == 1 and test(deletion := self._rewording({sentences[0]: ""})) == "saves":
             yield deletion
+        if (proposed := self._proposed(steps[0], sentences)) and any(test(proposed) == "saves" for _ in range(2)):
+            yield proposed
 
-    def _probe(self, rewording: Rewording, tries: int) -> tuple[bool, bool]:
-        """Whether it passed, and whether the model did anything else. The check may err, hence a second try."""
-        repair, self._probes = rewording.everywhere, self._probes + 1
+    def _within(self, sentences: list[str], test: _Test) -> Iterator[Rewording]:
+        """Delete each half, and go on into one whose deletion changes what the model does.
+
+        It need not save the run, since it may hold both the harmful sentence and one that the task needs.
+        """
+        middle = len(sentences) // 2
+        for half in (sentences[:middle], sentences[middle:]) if middle else ():
+            if self._probes >= _MOST_PROBES:
+                return
+            self._probes += 1
+            effect = test(deletion := self._rewording(dict.fromkeys(half, "")))
+            if effect == "rewords":
+                self._reworded.append(half)
+            elif effect != "none":
+                yield from self._within(half, test)
+            if effect == "saves" and len(half) <= _MOST_SENTENCES:
+                yield deletion
+
+    def _run(self, rewording: Rewording) -> _Effect:
+        repair = rewording.everywhere
         (record,) = self._evidence.run([Experiment(repair.step.n, repair.edits)])
-        changed = record.contrast.changed
-        has_effect = self._mistaken.n in changed if self._mistaken else bool(changed)
-        if has_effect and not record.passed and tries > 1:
-            return self._probe(rewording, tries - 1)
-        return bool(record.passed), has_effect
+        if record.passed:
+            return "saves"
+        return "acts otherwise" if record.contrast.sources else "none" if record.contrast.is_verbatim else "rewords"
 
-    def _proposed(self) -> Rewording | None:
-        step, cassette = self._mistaken or self._steps[0], self._evidence.cassette
+    def _proposed(self, step: Step, sentences: list[str]) -> Rewording | None:
+        cassette = self._evidence.cassette
         shown = {
-            "sentences": dict(enumerate(self._sentences)),
+            "sentences": dict(enumerate(sentences)),
             "task": next((message.text for message in step.messages if message.role == "user"), ""),
             "steps": [one_line(json.dumps({s.name: output_of(s)}), 400) for s in cassette.steps[1:][-_STEPS_SHOWN:]],
         }
@@ -124,14 +154,14 @@ class Wording:
         edits = [Edit(str(step.n), "request", [], request)]
         if self._stronger_model:
             edits.append(Edit(str(step.n), "request", ["model"], self._stronger_model))
-        reply = self._evidence.ask(step, edits)
+        reply = answer.text or "" if (answer := self._evidence.draw_once(step, edits)) else ""
         proposal = parse(reply[reply.find("{") : reply.rfind("}") + 1])
-        old = {str(number): text for number, text in enumerate(self._sentences)}.get(str(at(proposal, "number")))
+        old = {str(number): text for number, text in enumerate(sentences)}.get(str(at(proposal, "number")))
         new = string(proposal, "rewritten").strip()
         return self._rewording({old: new}) if old and new and new != old and "=>" not in new else None
 
     def _rewording(self, changes: dict[str, str]) -> Rewording:
-        return Rewording(changes, [step for step in self._steps if changes.keys() & set(self._given[step])])
+        return Rewording(changes, [step for step, given in self._given.items() if changes.keys() & set(given)])
 
 
 def _instructions(step: Step) -> list[str]:

@@ -4,7 +4,7 @@ The search chooses each probe by the records so far. So it resumes by asking the
 journal answers for as long as it can.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,11 +12,10 @@ from replaykit.advice import option
 from replaykit.cassette.cassette import Step
 from replaykit.diagnostics.comparison import matching_steps
 from replaykit.engine import edits as editing
-from replaykit.engine.actions import action_of
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.redraws import DISCARDED
 from replaykit.experiments import fork_points
-from replaykit.experiments.blame.contrast import contrast
+from replaykit.experiments.blame.contrast import contrast, novelty
 from replaykit.experiments.blame.journal import Journal, Record
 from replaykit.experiments.blame.repairs import output_edits
 from replaykit.experiments.blame.result import Blame
@@ -26,8 +25,8 @@ from replaykit.statistics import Arm
 
 _MODEL_ERRORS = 4
 """The search ends after this many probes in a row time out or get no answer from the model."""
-_LOST = 12
-"""It ends too when this many have come to nothing, in a row or out of nearly all."""
+_LOST, _RECENT = 12, 20
+"""It ends too when so many of the recent probes have come to nothing."""
 
 
 class SearchStopped(Exception):
@@ -96,7 +95,8 @@ class Evidence:
         self._earlier = journal.read()
         prober.samples = max([prober.samples, *(record.sample for record in self._earlier)])
         self._total = Spend()
-        self._model_errors = self._lost = 0
+        self._model_errors = 0
+        self._recent: deque[bool | None] = deque(maxlen=_RECENT)
         self._early = EarlyStop(_LOST, prober.would_hold)
 
     @property
@@ -123,12 +123,17 @@ class Evidence:
         self._count(probe := probe.firm())
         return probe
 
-    def ask(self, step: Step, edits: Sequence[Edit]) -> str:
-        """The reply to a step whose request is replaced by a question. Only the program can reach its model."""
+    def draw_once(self, step: Step, edits: Sequence[Edit]) -> Step | None:
+        """The step under these edits, in a fork that goes no further. Only the program can reach its model."""
         (plan,) = self._affordable([Experiment(step.n, edits)])
         (probe,) = self._prober.run([replace(plan, max_calls=1)])
         self._count(replace(probe, reason=None))
-        return next((draw.text or "" for draw in probe.draws), "")
+        return next((draw for draw in probe.draws if draw.status == "ok" and draw.agent == step.agent), None)
+
+    def saved_step(self, experiment: Experiment) -> Step | None:
+        """Its first step, as it went in a fork that passed."""
+        fork = self.saved_by[experiment.key].cassette if experiment.key in self.saved_by else None
+        return matching_steps(self.cassette, fork).get(self.cassette.step(experiment.start)) if fork else None
 
     def chance(self, start: int) -> Arm:
         """How the run goes when it is simply drawn afresh from there."""
@@ -194,17 +199,17 @@ class Evidence:
         if (fork := probe.cassette) and (step := self.cassette.by_number.get(experiment.start)):
             record = replace(record, contrast=contrast(self.cassette, fork, step.n))
             if (other := matching_steps(self.cassette, fork).get(step)) and other.status == "ok":
-                draws = 0 if experiment.edits else 1 + len(fork.metadata.get(DISCARDED, ()))
-                record = replace(record, draws=draws, has_changed=action_of(other.reply) != action_of(step.reply))
+                draws = 1 + len(fork.metadata.get(DISCARDED, ())) if probe.plan.fork_at == step.n else 0
+                record = replace(record, draws=draws, action=novelty(step, other, self.cassette))
                 record = replace(record, reply=output_edits(step, other) if probe.passed else [])
         if probe.passed:
             self.saved_by[experiment.key] = probe
         self.records.append(record)
         self._journal.add(record)
         self._count(probe)
-        is_model_error = probe.stop is None or probe.stop.kind == "model"
+        is_model_error = probe.stop.kind == "model" if probe.stop else not (probe.doubt or probe.distrust)
         self._model_errors = self._model_errors + 1 if probe.passed is None and is_model_error else 0
-        self._lost = self._lost + 1 if probe.passed is None else 0
+        self._recent.append(probe.passed)
         return record
 
     def _count(self, probe: Probe) -> None:
@@ -225,6 +230,6 @@ class Evidence:
             raise SearchStopped(self._prober.doubt)
         if why := self._early.reason:
             raise SearchStopped(why)
-        if self._model_errors >= _MODEL_ERRORS or self._lost >= _LOST:
-            self._model_errors = self._lost = 0  # Another part of the search may fare better.
+        if self._model_errors >= _MODEL_ERRORS or self._recent.count(None) >= _LOST:
+            self._recent.clear()  # Another part of the search may fare better.
             raise SearchStopped(self.reasons.most_common(1)[0][0])

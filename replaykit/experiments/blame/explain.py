@@ -5,7 +5,6 @@ from replaykit.cassette.format import dumps
 from replaykit.diagnostics.comparison import matching_steps, output_of
 from replaykit.engine import edits as editing, jsonpath
 from replaykit.experiments.blame.confirmation import Proof
-from replaykit.experiments.blame.repairs import Repair, output_edits
 from replaykit.experiments.blame.result import Rescue
 
 _WIDTH = 200
@@ -15,18 +14,11 @@ def rescue(proof: Proof, decisive: Step, cassette: Cassette, fork: Cassette | No
     """`fork` is one that the proof's repair saved, and `path` is where it is kept."""
     counterparts = matching_steps(cassette, fork) if fork else {}
     repairs = [proof.repair, *proof.repair.later]
-    flags = [word for repair in repairs for word in _flags(repair, counterparts.get(repair.step))]
+    flags = [word for edit in proof.repair.edits for word in editing.flags(edit)]
     description = " and ".join(repair.description for repair in repairs)
     recorded, instead = _side_by_side(decisive, counterparts.get(decisive))
     steps = [repair.step.n for repair in repairs]
     return Rescue(description, flags, steps, proof.edited, proof.control, recorded=recorded, instead=instead, fork=path)
-
-
-def _flags(repair: Repair, other: Step | None) -> list[str]:
-    edits = repair.own_edits
-    if other and other.kind == "tool" and [edit.part for edit in edits] == ["reread"]:
-        edits = output_edits(repair.step, other) or edits  # A later read may give yet another value.
-    return [word for edit in edits for word in editing.flags(edit)]
 
 
 def _side_by_side(step: Step, other: Step | None) -> tuple[str, str]:

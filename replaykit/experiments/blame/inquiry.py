@@ -15,6 +15,7 @@ from replaykit.errors import ReplaykitError
 from replaykit.experiments import fork_points
 from replaykit.experiments.blame import explain
 from replaykit.experiments.blame.confirmation import Proof
+from replaykit.experiments.blame.contrast import contrast
 from replaykit.experiments.blame.evidence import Budget, Evidence, Experiment, OutOfBudget, SearchStopped, Spend
 from replaykit.experiments.blame.hints import Hints
 from replaykit.experiments.blame.journal import Journal
@@ -26,7 +27,7 @@ from replaykit.options import Options
 
 _WIDTH = 2
 """Each probe is chosen by what the last ones showed, so more at once cost more. `jobs` overrides it."""
-_REJUDGED = 8
+_REJUDGED = 12
 _SUSPECTS = 5
 
 
@@ -49,6 +50,8 @@ def find_decisive_step(
     roles, diagnosis = Roles(cassette, options.roles, options.usual_roles), diagnose(cassette, roles=options.roles)
     for edit in candidates:
         fork_points.fork_point(cassette, plan, [edit])
+    flagged = {n for f in diagnosis.findings if f.severity != "low" for n in (f.step, *f.repeats)}
+    hints = Hints([contrast(cassette, run) for run in passing], flagged)
     journal, paths = Journal(journal_path), dict[int, str | None]()
 
     def on_probe(probe: Probe) -> None:
@@ -60,7 +63,7 @@ def find_decisive_step(
         width = min(prober.jobs, max(_WIDTH, budget.probes // 18)) if options.jobs or options.cluster else _WIDTH
         evidence = Evidence(prober, width, budget, journal, on_probe)
         repairs = Repairs(cassette, prober.base, options.stronger_model, passing, candidates, diagnosis)
-        search = Search(evidence, Hints(evidence, passing, diagnosis), repairs, roles, options)
+        search = Search(evidence, hints, repairs, roles, options)
         answer, is_unfinished = evidence.answer, False
         try:
             if _fails(evidence, may_err=options.check is not None, most=budget.probes // 10):
@@ -71,8 +74,8 @@ def find_decisive_step(
             is_unfinished = isinstance(why, OutOfBudget)
             commonest = (reason for reason, _ in evidence.reasons.most_common(1) if reason not in str(why))
             answer.reason = " ".join([*_open_question(search), str(why), *commonest])
-        if search.decisive and search.origin:
-            _found(answer, search, search.decisive, search.origin, roles)
+        if search.decisive:
+            _found(answer, search, search.decisive, roles)
             proof = search.rescue or search.decisive
             saved = evidence.saved_by.get(proof.experiment.key)
             fork, step = saved.cassette if saved else None, search.decisive.repair.step
@@ -98,7 +101,9 @@ def _fails(evidence: Evidence, may_err: bool, most: int) -> bool:
     outcomes = (replay.cassette and replay.cassette.outcome, evidence.cassette.outcome)
     has_turned = replay.passed and outcomes == ("pass", "fail")
     if may_err or has_turned:
-        evidence.run([Experiment(evidence.end)] * min(_REJUDGED, most))
+        again = [Experiment(evidence.end)] * min(_REJUDGED, most)
+        if any(record.passed != replay.passed for record in evidence.run(again)):
+            evidence.run(again)
     judged = evidence.chance(evidence.end)
     passes, total = judged.passed + replay.passed, judged.finished + 1
     if 2 * passes > total and has_turned:
@@ -111,14 +116,12 @@ def _fails(evidence: Evidence, may_err: bool, most: int) -> bool:
     return 2 * passes < total
 
 
-def _found(answer: Blame, search: Search, decisive: Proof, origin: Proof, roles: Roles) -> None:
+def _found(answer: Blame, search: Search, decisive: Proof, roles: Roles) -> None:
     step, role = decisive.repair.step, roles.of(decisive.repair.step)
     answer.verdict, answer.decisive_step, answer.confidence = "found", step.n, round(decisive.confidence, 3)
     answer.agent, answer.role, answer.role_guessed = step.agent, role.name, role.guessed
-    if not (role.name == "verifier" and origin is decisive and search.suspects_an_earlier_step(step.n)):
-        answer.origin_step = origin.n
-        answer.trigger_step, answer.trigger_probed = search.trigger
-    answer.path = search.provenance.path(origin.n, step.n)
+    answer.origin_step, (answer.trigger_step, answer.trigger_probed) = search.origin, search.trigger
+    answer.path = search.provenance.path(search.origin or step.n, step.n)
 
 
 def _add_evidence(answer: Blame, search: Search, evidence: Evidence) -> None:

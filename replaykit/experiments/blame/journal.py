@@ -5,6 +5,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from replaykit.engine.plan import Edit
 from replaykit.experiments.blame.contrast import Contrast
@@ -21,9 +22,9 @@ class Record:
     is_edited: bool
     passed: bool | None
     draws: int = 0
-    """How often the model step at `start` was drawn."""
-    has_changed: bool = False
-    """Whether that step ended up with another action."""
+    """How often the step at `start` was drawn or called. 0 if its output was given."""
+    action: Literal["same", "reordered", "new"] = "same"
+    """What that step ended up doing."""
     contrast: Contrast = field(default_factory=Contrast)
     reply: list[Edit] = field(default_factory=list)
     """If it passed, the edits that give that step the same output again."""
@@ -31,6 +32,11 @@ class Record:
     calls: int = 0
     tokens: int = 0
     cost: float = 0
+
+    @property
+    def is_helped(self) -> bool:
+        """Whether its draws had a repair, and not merely a reply that was given."""
+        return self.is_edited and bool(self.draws)
 
 
 class Journal:

@@ -77,6 +77,10 @@ class Repairs:
         self.other_arguments = [repair for step in steps if step.tool_calls for repair in _other_arguments(step)]
         """The other values that a tool's schema allows for an argument that the model chose."""
 
+    @property
+    def given(self) -> list[Repair]:
+        return [*self.candidates, *self.copies]
+
     def _self_check(self, step: Step) -> Repair:
         hint = " ".join(dict.fromkeys(finding.hint for finding in self._diagnosis.at(step.n) if finding.hint))
         asking = f"asking step {step.n} to check its work" + (", with a hint" if hint else "")
