@@ -19,7 +19,7 @@ from replaykit.providers.json_access import at, string
 _QUESTION = re.compile(r"[^.!?\n]*\?")
 _ASKS = re.compile(r"[?\uff1f\u061f]|\b(please|tell me|let me know|confirm|choose|pick|select|reply|which)\b", re.I)
 _FAREWELL = re.compile(r"(?:\W*(?:thanks|thank you|that(?: is|'s) all|(?:good)?bye|quit|exit))+\W*", re.I)
-"""It fits whatever was said, unless that asks for more."""
+_BY_PLACE = re.compile(r"\b(first|second|third|fourth|fifth|last|former|latter|\d)\b", re.I)
 
 
 class Question(NamedTuple):
@@ -114,11 +114,10 @@ class People:
             return False
         if call.name != USER:
             return self._matcher.similar_value(step.request, call.request)
-        if _FAREWELL.fullmatch(str(answer_in(step.outcome, step.name))) and not _ASKS.search(self._reply.text):
-            return True
         # Not every recording sees what is printed before a prompt.
         has_prompt = string(call.request, "prompt").endswith(string(step.request, "prompt"))
-        return has_prompt and _is_same(self._question_at(step).reply, self._reply)
+        then, answer = self._question_at(step).reply, str(answer_in(step.outcome, step.name))
+        return has_prompt and (_is_same(then, self._reply) or _still_fits(answer, then, self._reply))
 
     def _goes_on(self) -> bool:
         """At the end of the input: whether the person would have had something to answer."""
@@ -143,8 +142,13 @@ class People:
 
 
 def _is_same(*replies: Reply) -> bool:
-    """A question must be repeated word for word. A statement may be reworded, if its numbers and ids stay."""
-    if all(facts_of(each) and not (each.tool_calls or _ASKS.search(each.text)) for each in replies):
-        return len(set(map(action_of, replies))) == 1
     then, now = ((each.text.split(), [(call.name, call.arguments) for call in each.tool_calls]) for each in replies)
     return then == now
+
+
+def _still_fits(answer: str, then: Reply, now: Reply) -> bool:
+    """After a statement, a farewell always does. So does any other turn, if only the statement's wording differs."""
+    if now.tool_calls or _ASKS.search(now.text):
+        return False
+    has_same_facts = bool(facts_of(then)) and action_of(then) == action_of(now) and not _ASKS.search(then.text)
+    return bool(_FAREWELL.fullmatch(answer)) or (has_same_facts and not _BY_PLACE.search(answer))

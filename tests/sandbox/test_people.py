@@ -128,6 +128,25 @@ def test_an_answer_is_stale_once_its_question_has_changed(chat, model, questions
     assert not stale or "--simulate user" in answer["reason"]
 
 
+@pytest.mark.parametrize(
+    ("turn", "statement", "is_stale"),
+    [
+        ("Now cancel B22.", "I have cancelled A19 and A17.", False),
+        ("Now cancel B22.", "A17 and A23 are cancelled.", True),
+        ("Now cancel B22.", "A17 and A19 are cancelled. Tell me your name.", True),
+        ("Undo the second one.", "I have cancelled A19 and A17.", True),
+        ("Thanks, bye!", "A23 is cancelled.", False),
+        ("Thanks, bye!", "Shall I cancel A23?", True),
+    ],
+)
+def test_a_turn_outlasts_a_statement_that_is_only_reworded(project, model, turn, statement, is_stale):
+    asking(model, "A17 and A19 are cancelled.")
+    project.record(CHAT, stdin=f"Cancel my lamps.\n{turn}\n")
+    asking(model, statement)
+
+    assert bool(fork(project, "--from", "2")["stale"]) == is_stale
+
+
 def test_a_simulated_person_answers_the_new_questions_and_leaves(chat, model):
     asking(model, "Which: the desk lamp or the floor lamp?", "Are you sure?", "Anything else?")
     replies = iter(["The first one", "Person: Yes", "END", "The second one"])

@@ -16,25 +16,25 @@ from replaykit.experiments.blame.journal import Record
 from replaykit.statistics import Arm
 
 
-class Avoids(NamedTuple):
-    """The chance that a draw avoids the mistake, as it is and with help, such as a self-check."""
+class Chance(NamedTuple):
+    """Of a draw as it is, and of one with help, such as a self-check."""
 
     plain: float
     helped: float
 
 
 _AVOIDS = {
-    Avoids(0.1, 0.15): 0.15,
-    Avoids(0.1, 0.4): 0.1,
-    Avoids(0.5, 0.6): 0.27,
-    Avoids(0.9, 0.9): 0.2,
-    Avoids(0.002, 0.45): 0.13,
-    Avoids(0.002, 0.9): 0.1,
-    Avoids(0.5, 0.02): 0.05,
+    Chance(0.1, 0.15): 0.15,
+    Chance(0.1, 0.4): 0.1,
+    Chance(0.5, 0.6): 0.27,
+    Chance(0.9, 0.9): 0.2,
+    Chance(0.002, 0.45): 0.13,
+    Chance(0.002, 0.9): 0.1,
+    Chance(0.5, 0.02): 0.05,
 }
 _THEN_PASSES = {0.25: 0.1, 0.6: 0.3, 0.93: 0.6}
-_WORTH_HELPING = 1.8
-"""Plain draws say more about the agent as it is, so they are preferred until help looks this many times better."""
+_PASSES_UNHELPED = 0.22
+"""Plain draws say more about the agent as it is, so they are preferred while they seem to pass this often."""
 _IDLE_CHANGES = (0.1, 0.4)
 """The beta prior on how often a harmless step changes its action: most never do, and some nearly always."""
 
@@ -74,7 +74,7 @@ class Belief:
 class _Hypothesis(NamedTuple):
     n: int
     is_in_words: bool
-    avoids: Avoids
+    saves: Chance
     log_weight: float
 
 
@@ -88,8 +88,9 @@ def weigh(priors: Mapping[int, Prior], floors: Mapping[float, float], records: S
     for each in hypotheses:
         chance = math.exp(each.log_weight - total)
         (in_words if each.is_in_words else in_action)[each.n] += chance
-        plain, helped = plain + chance * each.avoids.plain, helped + chance * each.avoids.helped
-    return Belief(in_action, in_words, math.exp(nowhere - total), helped > _WORTH_HELPING * plain)
+        plain, helped = plain + chance * each.saves.plain, helped + chance * each.saves.helped
+    none = math.exp(nowhere - total)
+    return Belief(in_action, in_words, none, plain < min(helped, _PASSES_UNHELPED * (1 - none)))
 
 
 def _hypotheses(
@@ -115,13 +116,12 @@ def _hypotheses(
     for (floor, a), (avoids, b), (passes, c) in itertools.product(
         floors.items(), _AVOIDS.items(), _THEN_PASSES.items()
     ):
-        mended, fresh = floor + (1 - floor) * passes, [floor + (1 - floor) * passes * chance for chance in avoids]
+        saves = Chance(avoids.plain * passes, avoids.helped * passes)
+        mended, fresh = floor + (1 - floor) * passes, [floor + (1 - floor) * chance for chance in saves]
         shared = math.log(a * b * c) + _fits(before, fresh) + _fit(after, floor)
         in_action = _fit(changed, mended) + _fit(same, floor) + _fits(postponed, fresh) + _fits(variety, avoids) - idle
-        yield _Hypothesis(n, False, avoids, math.log(prior.in_action) + shared + in_action)
-        yield _Hypothesis(
-            n, True, avoids, math.log(prior.in_words) + shared + _fit(given, mended) + _fits(drawn, fresh)
-        )
+        yield _Hypothesis(n, False, saves, math.log(prior.in_action) + shared + in_action)
+        yield _Hypothesis(n, True, saves, math.log(prior.in_words) + shared + _fit(given, mended) + _fits(drawn, fresh))
 
 
 def _fit(arm: Arm, rate: float) -> float:

@@ -97,10 +97,11 @@ class Wording:
         """`saved` is the step as it went in a run that passed. If that acts otherwise, one model call tests a group."""
 
         def draw(rewording: Rewording) -> _Effect:
-            drawn = self._evidence.draw_once(mistaken, rewording.at_each_step[0].edits)
-            if drawn and saved and acts_alike(drawn, saved):
-                return "saves"
-            return "none" if drawn and acts_alike(drawn, mistaken) else "acts otherwise"
+            for _ in range(2):  # Once may be luck, and a call costs much less than the pairs that would show that.
+                drawn = self._evidence.draw_once(mistaken, rewording.at_each_step[0].edits)
+                if not (drawn and saved and acts_alike(drawn, saved)):
+                    return "none" if drawn and acts_alike(drawn, mistaken) else "acts otherwise"
+            return "saves"
 
         self._given = {step: given for step, given in self._given.items() if step.n >= mistaken.n}
         return self._promising([mistaken], draw if saved and not acts_alike(saved, mistaken) else self._run)

@@ -13,8 +13,8 @@ from replaykit.experiments.blame.journal import Record
 
 _REPEATED, _CHANGED, _FLAGGED = 0.1, 2.0, 2.0
 """Against 1 for a step of which nothing is known."""
-_SOURCE = 5.0
-"""Against 1 for there being no mistake."""
+_SOURCE, _MOST_RUNS = 5.0, 4
+"""For each of so many passing runs, against 1 for there being no mistake."""
 _IN_PROSE, _IN_ORDER = 0.3, 0.05
 """For a mistake that an action does not show: in words, or else in the order of the calls."""
 
@@ -41,10 +41,11 @@ class Suspicion:
         idle = Counter(n for run in failing for n in run.sources if n in run.repeated + run.changed)
         self._sources: defaultdict[int, float] = defaultdict(float)
         telling = [run for run in passing if run.sources]
+        self._source_odds = _SOURCE * min(len(telling), _MOST_RUNS)
         for run in telling:
             left = 1 / len(telling)
             for n in run.sources:  # One wrong value begets others, so the first counts for most.
-                counts = (1 - idle[n] / (drawn[n] + 1)) ** 2
+                counts = max(0.25, (1 - idle[n] / (drawn[n] + 1)) ** 2)  # A wrong value may differ in each draw.
                 self._sources[n] += left * counts
                 left *= 1 - 0.7 * counts
 
@@ -53,9 +54,9 @@ class Suspicion:
         each = odds / len(steps)
         return {
             step.n: Prior(
-                each * self.weight(step.n) + _SOURCE * self.as_source(step.n),
+                each * self.weight(step.n) + self._source_odds * self.as_source(step.n),
                 each * (_IN_PROSE if step.kind == "model" and has_prose(step.reply) else _IN_ORDER)
-                + _IN_ORDER * _SOURCE * self.as_source(step.n),
+                + _IN_ORDER * self._source_odds * self.as_source(step.n),
             )
             for step in steps
         }

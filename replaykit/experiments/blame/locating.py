@@ -13,9 +13,9 @@ from replaykit.experiments.blame.hints import Hints, Suspicion
 from replaykit.experiments.blame.journal import Record
 from replaykit.experiments.blame.repairs import Repair, together
 
-_LEADS = 0.45
+_LEADS = 0.35
 """A step that holds this share of the belief in all the steps is tested by itself."""
-_REDRAWS = 7
+REDRAWS = 7
 _STILL_SAVES = 0.35
 """A reply that passes less often than this was lucky, and another is drawn."""
 _REPAIRS_TRIED, _TRIES = 4, 2
@@ -49,7 +49,7 @@ class Stretch:
 
     @cached_property
     def helped_keys(self) -> set[str]:
-        return {self.experiment(step.n, True, redraws).key for step in self.steps for redraws in (0, _REDRAWS)}
+        return {self.experiment(step.n, True, redraws).key for step in self.steps for redraws in (0, REDRAWS)}
 
 
 class Locator:
@@ -79,7 +79,7 @@ class Locator:
                 if self._confirmation.holds(proof):
                     return proof
             else:
-                redraws = _REDRAWS if belief.in_action[n] >= belief.in_words[n] else 0
+                redraws = REDRAWS if belief.in_action[n] >= belief.in_words[n] else 0
                 evidence.run([self._draw(stretch, belief, n, redraws)] * max(1, evidence.width // 2))
         return None
 

@@ -1,6 +1,7 @@
 """Blame's search: find a step that lost the run, then follow the mistake back to its origin and on to its verifiers."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from replaykit.experiments.blame.confirmation import Confirmation, Proof
 from replaykit.experiments.blame.culprit import Rewording, Wording
 from replaykit.experiments.blame.evidence import Evidence, Experiment, SearchStopped
 from replaykit.experiments.blame.hints import Hints
-from replaykit.experiments.blame.locating import Locator, Stretch
+from replaykit.experiments.blame.locating import REDRAWS, Locator, Stretch
 from replaykit.experiments.blame.repairs import Repair, Repairs
 from replaykit.options import Options
 
@@ -21,7 +22,7 @@ _BY_OUTCOME, _BY_CHECK = {0.005: 0.9, 0.08: 0.09, 0.25: 0.01}, {0.005: 0.5, 0.08
 """How often a lost run may pass all the same. A user's check may be a model."""
 _RECOVERS = dict.fromkeys((0.02, 0.15, 0.35, 0.55, 0.8), 0.2)
 """How often a later step may save the run from an earlier mistake."""
-_LIKELY, _SURE = 0.45, 0.88
+_MAYBE, _LIKELY, _SURE = 0.45, 0.8, 0.88
 _SIDE_QUESTION = 8
 """What a question that cannot move the blame may cost, in runs' tokens."""
 
@@ -59,7 +60,7 @@ class Search:
         checked = [proof for proof in self.falls.values() if self._had_to_check(proof.repair.step, origin.n)]
         latest = max(checked, key=lambda proof: proof.n, default=origin)
         self.decisive = self._last_verifier(origin.n, latest) if latest.repair.step.kind == "model" else latest
-        if self._verifies(origin.repair.step) and not self._is_source(origin.n):
+        if self._verifies(origin.repair.step) and self._source(origin) is not origin.repair.step:
             return  # What the verifier missed could not be placed.
         self.origin = origin.n
         if origin.repair.step.kind == "model":
@@ -86,10 +87,10 @@ class Search:
         locator, whole, repairs = self._locator, self._whole, self._repairs
         # At temperature 0 any nudge may happen to save the run, and then does so every time. So words come first.
         is_greedy = all(("temperature", 0) in _settings(step) for step in self._evidence.steps)
-        proof = locator.by_redrawing(whole, _LIKELY, runs=1)
+        proof = locator.by_redrawing(whole, _MAYBE, runs=1)
         if is_greedy and not any(record.passed for record in self._evidence.records if record.draws):
             proof = self._by_wording()
-        proof = proof or locator.by_redrawing(whole, _LIKELY)
+        proof = proof or locator.by_redrawing(whole, _MAYBE)
         for family in (repairs.candidates, repairs.copies, repairs.other_arguments):
             proof = proof or locator.by_repairing(family, whole.floor)
         if all(
@@ -108,7 +109,7 @@ class Search:
     def _unless_a_later_step_can(self, tool: Proof) -> Proof:
         """A tool is to blame only if no later step can save the run with the same result."""
         later = self._stretch(lambda step: step.n > tool.n, odds=1, first=tool.n + 1)
-        if proof := self._locator.by_redrawing(later, _SURE):
+        if proof := self._locator.by_redrawing(later, _LIKELY):
             del self.falls[tool.n]
         return self._note(proof or tool)
 
@@ -122,25 +123,23 @@ class Search:
         return origin
 
     def _before(self, fall: Proof, may_move_blame: bool) -> Proof | None:
-        locator, last = self._locator, self._evidence.drawn_from(fall.n)
-        odds = 1 if may_move_blame else 0.2
-        upstream = self._stretch(lambda step: step.n < fall.n, odds=odds, floors=_RECOVERS, last=last)
-        sources = [step for step in upstream.steps if self._is_source(step.n)]
-        handed_on = may_move_blame and next((s for s in sources if s.agent != fall.repair.step.agent), None)
+        """An earlier fall. Raises SearchStopped if there may be one that would take the blame."""
+        locator, last, source = self._locator, self._evidence.drawn_from(fall.n), self._source(fall)
+        is_handed_on = may_move_blame and source is not None and source.agent != fall.repair.step.agent
+        upstream = self._stretch(lambda s: s.n < fall.n, odds=1 if may_move_blame else 0.2, floors=_RECOVERS, last=last)
+        copies = [repair for repair in self._repairs.copies if repair.step is source and source.n < fall.n]
         try:
-            proof = locator.by_redrawing(upstream, _SURE, _SIDE_QUESTION)
-            proof = proof or locator.by_repairing(
-                [r for r in self._repairs.copies if r.step in sources], upstream.floor
-            )
-            if may_move_blame:
-                proof = proof or locator.by_redrawing(upstream, _SURE if handed_on else 0.6)
+            proof = locator.by_redrawing(upstream, _LIKELY, _SIDE_QUESTION)
+            proof = proof or locator.by_repairing(copies, upstream.floor)
+            if is_handed_on or (may_move_blame and locator.belief(upstream).nowhere < 1 - _LIKELY):
+                proof = proof or locator.by_redrawing(upstream, _SURE if is_handed_on else _MAYBE)
         except SearchStopped:
-            if handed_on or (may_move_blame and locator.belief(upstream).nowhere < 0.5):
+            if is_handed_on or (may_move_blame and locator.belief(upstream).nowhere < 1 - _LIKELY):
                 raise
             return None
-        if handed_on and not (proof or self._is_ever_avoided(fall.n, since=fall.n)):
+        if source and is_handed_on and not (proof or self._is_ever_avoided(fall.n, since=fall.n)):
             raise SearchStopped(
-                f"It takes help to save the run there, and the mistake seems to come from step {handed_on.n}, which "
+                f"It takes help to save the run there, and the mistake seems to come from step {source.n}, which "
                 f"nothing repaired. Give a passing run ({option('like')}) or a {option('stronger_model')}."
             )
         return proof
@@ -153,28 +152,31 @@ class Search:
 
     def _find_a_fix(self, decisive: Proof) -> None:
         """Where no plain draw avoids the mistake, look for the words at fault. Then for a simpler repair."""
-        if not (self.rewording or self._is_ever_avoided(decisive.n) or decisive.n != self.origin):
-            saved = self._evidence.saved_step(decisive.experiment)
-            promising = Wording(self._evidence, self._stronger_model).at(decisive.repair.step, saved)
-            any(map(self._is_culprit, promising))
+        n, evidence = decisive.n, self._evidence
+        if not (self.rewording or self._is_ever_avoided(n)) and n == self.origin:
+            evidence.run([Experiment(n, redraws=REDRAWS)])
+            promising = Wording(evidence, self._stronger_model).at(
+                self._step(n), evidence.saved_step(decisive.experiment)
+            )
+            while not (self.rewording or self._is_ever_avoided(n)) and (rewording := next(promising, None)):
+                self._confirm_culprit(rewording)
         simpler = (self._locator.confirm(part, self._whole.floor) for part in decisive.repair.parts)
         self.rescue = self.rescue or next(filter(None, simpler), None)
 
     def _by_wording(self) -> Proof | None:
         """Find words whose change saves the run, and then the step that needs that change."""
         for rewording in self._rewordings:
-            if proof := self._locator.by_redrawing(replace(self._whole, help=rewording.at_each_step), _LIKELY):
+            if proof := self._locator.by_redrawing(replace(self._whole, help=rewording.at_each_step), _MAYBE):
                 with contextlib.suppress(SearchStopped):
-                    self._is_culprit(rewording.from_step(proof.n))
+                    self._confirm_culprit(rewording.from_step(proof.n))
                 return proof
         return None
 
-    def _is_culprit(self, rewording: Rewording) -> bool:
+    def _confirm_culprit(self, rewording: Rewording) -> None:
         """Its control is a plain draw, which might have avoided the mistake just as well."""
         proof = self._confirmation.proof(rewording.everywhere, Experiment(rewording.steps[0].n))
         if self._confirmation.settle(proof, self._whole.floor):
             self.rewording, self.rescue = rewording, proof
-        return self.rewording is rewording
 
     def _probe_trigger(self, origin: int, inputs: list[int]) -> None:
         given = [r for r in self._repairs.candidates if r.step.kind != "model" and r.step.n < origin]
@@ -193,13 +195,16 @@ class Search:
     def _keeps_blame(self, proof: Proof) -> bool:
         """Whatever went wrong before it: as a verifier, a tool, or the step that brought in the wrong value."""
         step = proof.repair.step
-        return step.kind != "model" or self._verifies(step) or self._is_source(step.n)
+        return step.kind != "model" or self._verifies(step) or self._source(proof) is step
 
     def _is_ever_avoided(self, n: int, since: int = 0) -> bool:
         return any(r.passed and not r.is_edited and since <= r.start <= n for r in self._evidence.records)
 
-    def _is_source(self, n: int) -> bool:
-        return self._locator.suspicion.as_source(n) > 0.5
+    def _source(self, proof: Proof) -> Step | None:
+        """The first step, up to its own, to bring in a value that most of the forks which it saved did without."""
+        saved = [r.contrast for r in self._evidence.records if r.passed and r.experiment == proof.experiment.key]
+        counts = Counter(n for fork in saved for n in fork.sources if n <= proof.n)
+        return next((self._step(n) for n in sorted(counts) if 2 * counts[n] > len(saved)), None)
 
     def _note(self, proof: Proof) -> Proof:
         self.falls[proof.n] = proof
