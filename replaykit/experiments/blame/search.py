@@ -22,7 +22,8 @@ _BY_OUTCOME, _BY_CHECK = {0.005: 0.9, 0.08: 0.09, 0.25: 0.01}, {0.005: 0.5, 0.08
 """How often a lost run may pass all the same. A user's check may be a model."""
 _RECOVERS = dict.fromkeys((0.02, 0.15, 0.35, 0.55, 0.8), 0.2)
 """How often a later step may save the run from an earlier mistake."""
-_MAYBE, _LIKELY, _SURE = 0.45, 0.8, 0.88
+_MAYBE, _LIKELY, _SURE, _CERTAIN = 0.45, 0.8, 0.88, 0.97
+"""How sure to be that no draw helps, before going on to something else."""
 _SIDE_QUESTION = 8
 """What a question that cannot move the blame may cost, in runs' tokens."""
 
@@ -126,15 +127,21 @@ class Search:
         """An earlier fall. Raises SearchStopped if there may be one that would take the blame."""
         locator, last, source = self._locator, self._evidence.drawn_from(fall.n), self._source(fall)
         is_handed_on = may_move_blame and source is not None and source.agent != fall.repair.step.agent
-        upstream = self._stretch(lambda s: s.n < fall.n, odds=1 if may_move_blame else 0.2, floors=_RECOVERS, last=last)
+        upstream = self._stretch(lambda s: s.n < fall.n, odds=3 if may_move_blame else 0.2, floors=_RECOVERS, last=last)
         copies = [repair for repair in self._repairs.copies if repair.step is source and source.n < fall.n]
+
+        def is_open() -> bool:
+            return is_handed_on or (
+                may_move_blame and bool(upstream.steps) and locator.belief(upstream).nowhere < 1 - _LIKELY
+            )
+
         try:
             proof = locator.by_redrawing(upstream, _LIKELY, _SIDE_QUESTION)
             proof = proof or locator.by_repairing(copies, upstream.floor)
-            if is_handed_on or (may_move_blame and locator.belief(upstream).nowhere < 1 - _LIKELY):
-                proof = proof or locator.by_redrawing(upstream, _SURE if is_handed_on else _MAYBE)
+            if not proof and is_open():
+                proof = locator.by_redrawing(upstream, _CERTAIN if is_handed_on else _MAYBE)
         except SearchStopped:
-            if is_handed_on or (may_move_blame and locator.belief(upstream).nowhere < 1 - _LIKELY):
+            if is_open():
                 raise
             return None
         if source and is_handed_on and not (proof or self._is_ever_avoided(fall.n, since=fall.n)):
