@@ -131,8 +131,10 @@ class Search:
         copies = [repair for repair in self._repairs.copies if repair.step is source and source.n < fall.n]
 
         def is_open() -> bool:
+            # A step that saves the run only with help is the likelier to be mending another's mistake.
+            doubt = 1 - _LIKELY if self._is_ever_avoided(fall.n, since=fall.n) else _MAYBE
             return is_handed_on or (
-                may_move_blame and bool(upstream.steps) and locator.belief(upstream).nowhere < 1 - _LIKELY
+                may_move_blame and bool(upstream.steps) and locator.belief(upstream).nowhere < doubt
             )
 
         try:
@@ -208,9 +210,11 @@ class Search:
         return any(r.passed and not r.is_edited and since <= r.start <= n for r in self._evidence.records)
 
     def _source(self, proof: Proof) -> Step | None:
-        """The first step, up to its own, to bring in a value that most of the forks which it saved did without."""
+        """The first step, of its own and those that reached it, to bring in a value that its saved forks do without."""
         saved = [r.contrast for r in self._evidence.records if r.passed and r.experiment == proof.experiment.key]
-        counts = Counter(n for fork in saved for n in fork.sources if n <= proof.n)
+        counts = Counter(
+            n for fork in saved for n in fork.sources if n == proof.n or self.provenance.reached(n, proof.n)
+        )
         return next((self._step(n) for n in sorted(counts) if 2 * counts[n] > len(saved)), None)
 
     def _note(self, proof: Proof) -> Proof:
