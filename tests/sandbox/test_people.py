@@ -144,7 +144,7 @@ def test_a_turn_outlasts_a_statement_that_is_only_reworded(project, model, turn,
     project.record(CHAT, stdin=f"Cancel my lamps.\n{turn}\n")
     asking(model, statement)
 
-    assert bool(fork(project, "--from", "2")["stale"]) == is_stale
+    assert bool(fork(project, 2)["stale"]) == is_stale
 
 
 def test_a_simulated_person_answers_the_new_questions_and_leaves(chat, model):

@@ -36,6 +36,10 @@ class Proof:
         return self.repair.step.n
 
     @property
+    def is_of_model(self) -> bool:
+        return self.repair.step.kind == "model"
+
+    @property
     def experiment(self) -> Experiment:
         return Experiment(self.n, self.repair.edits)
 

@@ -139,6 +139,10 @@ class Evidence:
         """How the run goes when it is simply drawn afresh from there."""
         return Arm.of(r.passed for r in self.records if r.experiment == Experiment(start).key)
 
+    def has_passed_unedited(self, first: int, last: int) -> bool:
+        """From any of these steps."""
+        return any(r.passed and not r.is_edited and first <= r.start <= last for r in self.records)
+
     def drawn_from(self, n: int) -> int:
         """The first step from `n` on that can be drawn afresh. Tools before it only give what they gave."""
         return next((step.n for step in self.steps if step.n >= n), self.end)

@@ -51,7 +51,7 @@ class Suspicion:
 
     def priors(self, steps: Sequence[Step], odds: float) -> dict[int, Prior]:
         """`odds` are those of one of these steps being at fault, before any hint."""
-        each = odds / len(steps)
+        each = odds / (len(steps) or 1)
         return {
             step.n: Prior(
                 each * self.weight(step.n) + self._source_odds * self.as_source(step.n),

@@ -74,11 +74,11 @@ def find_decisive_step(
             is_unfinished = isinstance(why, OutOfBudget)
             commonest = (reason for reason, _ in evidence.reasons.most_common(1) if reason not in str(why))
             answer.reason = " ".join([*_open_question(search), str(why), *commonest])
-        if search.decisive:
-            _found(answer, search, search.decisive, roles)
-            proof = search.rescue or search.decisive
+        if decisive := search.attribution.decisive:
+            _found(answer, search, decisive, roles)
+            proof = search.rescue or decisive
             saved = evidence.saved_by.get(proof.experiment.key)
-            fork, step = saved.cassette if saved else None, search.decisive.repair.step
+            fork, step = saved.cassette if saved else None, decisive.repair.step
             path = paths.get(saved.plan.sample) or _keep(saved, cassette, step.n) if saved else None
             answer.rescue = explain.rescue(proof, step, cassette, fork, path)
     if answer.verdict != "not_failed":
@@ -120,21 +120,20 @@ def _found(answer: Blame, search: Search, decisive: Proof, roles: Roles) -> None
     step, role = decisive.repair.step, roles.of(decisive.repair.step)
     answer.verdict, answer.decisive_step, answer.confidence = "found", step.n, round(decisive.confidence, 3)
     answer.agent, answer.role, answer.role_guessed = step.agent, role.name, role.guessed
-    answer.origin_step, (answer.trigger_step, answer.trigger_probed) = search.origin, search.trigger
-    answer.path = search.provenance.path(search.origin or step.n, step.n)
+    answer.origin_step, (answer.trigger_step, answer.trigger_probed) = search.attribution.origin, search.trigger
+    answer.path = search.attribution.provenance.path(search.attribution.origin or step.n, step.n)
 
 
 def _add_evidence(answer: Blame, search: Search, evidence: Evidence) -> None:
     """What is worth knowing whatever the verdict."""
-    cassette, beliefs = evidence.cassette, search.beliefs()
+    cassette, falls, beliefs = evidence.cassette, search.attribution.falls, search.attribution.beliefs()
     if n := answer.decisive_step:
-        rest = {other: belief + (other in search.falls) for other, belief in beliefs.items() if other != n}
-        rest |= {other: 1.0 for other in search.falls if other not in beliefs and other != n}
+        rest = {other: belief + (other in falls) for other, belief in beliefs.items() if other != n}
         share = (1 - answer.confidence) / (sum(rest.values()) or 1)
         beliefs = {n: answer.confidence} | {other: belief * share for other, belief in rest.items()}
     ranked = sorted(beliefs, key=lambda n: -beliefs[n])[:_SUSPECTS]
     answer.suspects = [Suspect(n, cassette.step(n).agent, round(beliefs[n], 3)) for n in ranked]
-    answer.falls = [Fall(n, cassette.step(n).agent, p.edited, p.control) for n, p in sorted(search.falls.items())]
+    answer.falls = [Fall(n, cassette.step(n).agent, p.edited, p.control) for n, p in sorted(falls.items())]
     arms = {n: evidence.chance(n) for n in (*(step.n for step in evidence.steps), evidence.end)}
     answer.chances = {n: arm for n, arm in arms.items() if arm.total}
     if rewording := search.rewording:
@@ -143,7 +142,8 @@ def _add_evidence(answer: Blame, search: Search, evidence: Evidence) -> None:
 
 def _open_question(search: Search) -> list[str]:
     return [
-        f"Changing step {n} saves the run, but the blame may lie with another step." for n in list(search.falls)[-1:]
+        f"Changing step {n} saves the run, but the blame may lie with another step."
+        for n in list(search.attribution.falls)[-1:]
     ]
 
 

@@ -13,6 +13,8 @@ from replaykit.experiments.blame.hints import Hints, Suspicion
 from replaykit.experiments.blame.journal import Record
 from replaykit.experiments.blame.repairs import Repair, together
 
+MAYBE, LIKELY, SURE, CERTAIN = 0.45, 0.8, 0.88, 0.97
+"""How sure to be that no draw helps, before going on to something else."""
 _LEADS = 0.35
 """A step that holds this share of the belief in all the steps is tested by itself."""
 REDRAWS = 7
