@@ -1,5 +1,6 @@
 """A fork has a world of its own, which starts as it was at the fork point."""
 
+import itertools
 import shutil
 import socket
 import sqlite3
@@ -423,3 +424,43 @@ def test_the_coding_scenario_is_blamed_on_its_forks_files(project):
 
     assert (blamed["decisive_step"], names(blamed["sandboxed"])) == (4, ["bash"])
     assert "price * percent / 100" in (project.folder / "repo/prices.py").read_text()
+
+
+# Steps: 3 quote, 5 pay. The price is in no cassette, and so today's may differ.
+PRICES = """
+    paid = []
+
+    def quote():
+        return int(os.environ["REPLAYKIT_PRICE"]) - sum(paid)
+
+    def pay(amount, note):
+        paid.append(amount)
+
+    loop(quote, pay)
+    replaykit.outcome(paid == [20])
+"""
+
+
+def test_blame_names_an_unmarked_tool_that_gave_a_wrong_result(project, model):
+    notes = (f"Payment {'again ' * count}made." for count in itertools.count())
+
+    def decide(tools, results):
+        steps = [Call("quote", {}), results and Call("pay", {"amount": int(results[0][1]), "note": next(notes)})]
+        return [*steps, "Paid."][len(results)]
+
+    model.decide = decide
+    project.record(LOOP, PRICES, env={"REPLAYKIT_PRICE": "17"})
+
+    blamed = project.json("blame", "run.jsonl", env={"REPLAYKIT_PRICE": "20"})
+
+    assert (blamed["decisive_step"], blamed["rescue"]["flags"], blamed["stale"]) == (3, ["--set", "3.result=20"], [])
+
+
+def test_such_a_tools_recorded_result_is_stale_once_the_fork_changes_what_it_gives(project, model):
+    script(model, ("pay", {"amount": 5, "note": ""}), ("quote", {}))
+    project.record(LOOP, PRICES, env={"REPLAYKIT_PRICE": "17"})
+    script(model, ("pay", {"amount": 20, "note": ""}), ("quote", {}))
+
+    blamed = project.json("blame", "run.jsonl", env={"REPLAYKIT_PRICE": "20"}, status=4)
+
+    assert names(blamed["stale"]) == ["quote"]

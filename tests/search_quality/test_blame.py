@@ -218,3 +218,27 @@ def test_a_tool_is_blamed_when_no_later_step_could_know(project):
 @pytest.mark.parametrize(("role", "message"), [("support=boss", "not a role"), ("nobody=verifier", "no agent")])
 def test_a_bad_role_is_an_error(incident, role, message):
     assert message in blame(incident, "--role", role, status=2)["error"]
+
+
+def test_the_report_shows_the_words_at_fault_and_its_command_proves_them(project, model):
+    model.decide = lambda tools, results: "It is fine." if "delay" in str(model.requests[-1]["body"]) else "It is late."
+    project.record(
+        """
+        from openai import OpenAI
+
+        RULES = "Answer briefly. Never mention a delay. Be kind."
+        messages = [{"role": "system", "content": RULES}, {"role": "user", "content": "Where is my refund?"}]
+        client = OpenAI(base_url=os.environ["MOCK_URL"] + "/v1", api_key="none")
+        for chunk in client.chat.completions.create(model="m", messages=messages, temperature=0, stream=True):
+            print(chunk.choices and chunk.choices[0].delta.content or "", end="")
+        """
+    )
+
+    report = project.cli("blame", "run.jsonl", "--expect", "late").stdout
+
+    line = next(
+        n for n, text in enumerate((project.folder / "agent.py").read_text().splitlines(), 1) if "RULES" in text
+    )
+    assert f"from agent.py:{line}, in messages[0].content of step 2:\n  - Never mention a delay.\n" in report
+    command = next(shlex.split(line) for line in report.splitlines() if "replaykit whatif" in line)
+    assert project.json(*command[1:], "--samples", "5")["difference"] == "better"

@@ -278,7 +278,7 @@ def test_the_benchmark_scores_the_baselines_and_resumes(tmp_path):
     assert "| decisive step, exact | 0.0% [0, 79] 0/1 | 100.0% [21, 100] 1/1 |" in report
 
 
-@pytest.mark.parametrize("kind", ["slip", "verifier_miss"])
+@pytest.mark.parametrize("kind", ["slip", "verifier_miss", "later_turn"])
 def test_blame_names_the_planted_step(kind, failure):
     truth = Truth.load(failure(kind))
 

@@ -48,11 +48,13 @@ class Attribution:
         stretch, suspicion = self._whole if self.decisive else self._open, self._locator.suspicion
         belief = self._locator.belief(stretch)
         chances = {step.n: belief[step.n] for step in stretch.steps}
-        # What no draw explains goes to the steps that were confirmed, or else is shared out by the hints.
+        # What no draw explains goes to the steps that were confirmed. With none, the hints share out half of it, since
+        # it may be that no step can save the run.
+        unexplained = belief.nowhere if self.falls else belief.nowhere / 2
         steps = self.falls or dict.fromkeys(r.step.n for r in (*self._whole.help, *self._repairs.given))
         weights = {n: suspicion.weight(n) + len(steps) * suspicion.as_source(n) for n in steps}
         for n, weight in weights.items():
-            chances[n] = chances.get(n, 0) + belief.nowhere * weight / sum(weights.values())
+            chances[n] = chances.get(n, 0) + unexplained * weight / sum(weights.values())
         return chances
 
     def _unless_a_later_step_can(self, tool: Proof) -> Proof:

@@ -74,7 +74,8 @@ class Search:
     def _by_wording(self) -> Proof | None:
         """Find words whose change saves the run, and then the step that needs that change."""
         for rewording in self._rewordings:
-            if proof := self._locator.by_redrawing(replace(self._whole, help=rewording.at_each_step), MAYBE):
+            reworded = replace(self._whole, help=rewording.at_each_step, odds=20)  # It has just been seen to pass.
+            if proof := self._locator.by_redrawing(reworded, MAYBE):
                 with contextlib.suppress(SearchStopped):
                     self._confirm_culprit(rewording.from_step(proof.n))
                 return proof
