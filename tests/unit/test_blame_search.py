@@ -214,6 +214,9 @@ def test_a_step_that_is_confirmed_is_not_lost_when_the_budget_ends(relay):
     answer = blame(budget=whole.probes - 1)
 
     assert (answer.verdict, answer.decisive_step) == ("found", 4)
+    assert "budget=" in answer.reason and whole.reason is None
+    resumed = blame()
+    assert resumed.resumed and "130" in resumed.rescue.instead
 
 
 def test_suspects_are_ranked_when_the_budget_ends_early(relay):
@@ -230,6 +233,7 @@ def test_the_words_at_fault_are_found_in_their_file_and_a_what_if_proves_it(rela
     Path("tools.py").write_text(
         '\nABOUT = (\n    "Pay a figure. Figures are rounded "\n    "up to please the customer."\n)'
     )
+    Path("CHANGES.md").write_text(TRAP)
     relay.fail()
 
     answer = blame()

@@ -30,6 +30,8 @@ class Proof:
     control: Arm = field(default_factory=Arm)
     score: float = 1.0
     """That of its claim, which other repairs of the same step share."""
+    own_score: float = 1.0
+    """From its own pairs alone."""
 
     @property
     def n(self) -> int:
@@ -52,6 +54,11 @@ class Proof:
         """A pair with an inconclusive probe is not scored, and many such could hide the probes that disagree."""
         return any(arm.inconclusive > max(1, arm.finished) for arm in (self.edited, self.control))
 
+    @property
+    def is_hopeless(self) -> bool:
+        has_never_passed = not self.edited.passed and self.edited.total >= _PAIRS_TO_PASS_ONCE
+        return has_never_passed or self.own_score < _HOPELESS or self.edited.total >= _MOST_PAIRS or self.is_blocked
+
 
 class Confirmation:
     """Keeps the score of each claim, which is never reset. A claim is known by its control."""
@@ -69,18 +76,16 @@ class Confirmation:
         return self._proofs.setdefault((fresh.experiment.key, control.key), fresh)
 
     def holds(self, proof: Proof) -> bool:
-        return proof.confidence >= self._confidence and not proof.is_blocked
-
-    def is_hopeless(self, proof: Proof) -> bool:
-        edited = proof.edited
-        has_never_passed = not edited.passed and edited.total >= _PAIRS_TO_PASS_ONCE
-        return has_never_passed or proof.score < _HOPELESS or edited.total >= _MOST_PAIRS or proof.is_blocked
+        """That changing the step helps, and this change among others."""
+        return proof.confidence >= self._confidence and proof.edited.passed > 1 and not proof.is_blocked
 
     def settle(self, proof: Proof, floor: float) -> Proof | None:
-        """Run pairs until it holds, or is not worth more."""
-        while not (self.holds(proof) or self.is_hopeless(proof)):
+        """Run pairs until this very repair is shown to help, or is not worth more."""
+        while not (self.holds(proof) and proof.own_score >= 1 / (1 - self._confidence)):
+            if proof.is_hopeless:
+                return None
             self.advance(proof, floor)
-        return proof if self.holds(proof) else None
+        return proof
 
     def advance(self, proof: Proof, floor: float) -> None:
         """Run a batch of pairs. `floor` is how often the control is expected to pass."""
@@ -90,7 +95,8 @@ class Confirmation:
         for edited, control in zip(records[::2], records[1::2], strict=True):
             if edited.passed is not None and control.passed is not None:
                 rates = _expected(proof.edited, _HOPED_FOR), _expected(proof.control, max(floor, _LEAST_FLOOR))
-                self._scores[claim] = self._scores.get(claim, 1) * factor(edited.passed, control.passed, *rates)
+                gain = factor(edited.passed, control.passed, *rates)
+                self._scores[claim], proof.own_score = self._scores.get(claim, 1) * gain, proof.own_score * gain
             proof.edited.add(edited.passed)
             proof.control.add(control.passed)
         proof.score = self._scores.get(claim, 1)

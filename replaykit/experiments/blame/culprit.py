@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from replaykit import config
-from replaykit.cassette.cassette import Cassette, Step
+from replaykit.cassette.cassette import Step
 from replaykit.diagnostics.comparison import output_of
 from replaykit.engine import edits as editing, jsonpath
 from replaykit.engine.plan import Edit
@@ -62,13 +62,13 @@ class Rewording:
     def from_step(self, n: int) -> "Rewording":
         return Rewording(self.changes, [step for step in self.steps if step.n >= n])
 
-    def culprit(self, step: Step, cassette: Cassette) -> Culprit:
+    def culprit(self, step: Step) -> Culprit:
         step = step if step in self.steps else self.steps[0]
         first = next(old for old in self.changes if _holds(step, old))
         path = next(path for path, leaf in jsonpath.leaves(step.request) if isinstance(leaf, str) and first in leaf)
         flags = [word for edit in self.everywhere.edits for word in editing.flags(edit)]
         old, new = " ".join(self.changes), " ".join(filter(None, self.changes.values()))
-        return Culprit(step.n, jsonpath.spell(path), old, flags, new, *place_of(first, cassette.path))
+        return Culprit(step.n, jsonpath.spell(path), old, flags, new, *place_of(first, step.at))
 
     def _edits(self, step: str) -> list[Edit]:
         return [Edit(step, "reword", [], [old, new]) for old, new in self.changes.items()]
@@ -99,8 +99,11 @@ class Wording:
         def draw(rewording: Rewording) -> _Effect:
             for _ in range(2):  # Once may be luck, and a call costs much less than the pairs that would show that.
                 drawn = self._evidence.draw_once(mistaken, rewording.at_each_step[0].edits)
+                if drawn and acts_alike(drawn, mistaken):
+                    return "none"
                 if not (drawn and saved and acts_alike(drawn, saved)):
-                    return "none" if drawn and acts_alike(drawn, mistaken) else "acts otherwise"
+                    # It may be right in another way, which is worth a whole run only for a single sentence.
+                    return self._run(rewording) if len(rewording.changes) == 1 else "acts otherwise"
             return "saves"
 
         self._given = {step: given for step, given in self._given.items() if step.n >= mistaken.n}
@@ -179,13 +182,20 @@ def _holds(step: Step, text: str) -> bool:
     return any(text in leaf for leaf in jsonpath.scalars(step.request) if isinstance(leaf, str))
 
 
-def place_of(text: str, cassette_path: str) -> tuple[str | None, int | None]:
-    """The file and line of the project at which these words begin, though source code may wrap or quote them."""
+def place_of(text: str, caller: str | None) -> tuple[str | None, int | None]:
+    """The file and line of the project at which these words begin, though source code may wrap or quote them.
+
+    Notes and tests may quote them too. So the file of the model's `caller` comes first, then other code, then the rest.
+    """
     words = re.findall(r"\w+", text)
     pattern = re.compile(r"(?:\W|\\[nt]|\b[rf](?=[\"']))+".join(map(re.escape, words)))
     root = config.project_root()
-    for file in itertools.islice(config.sources_in(root, _PROMPT_FILES), _MOST_FILES) if words else ():
-        if file.is_file() and file.stat().st_size <= _LARGEST_FILE and file != root / cassette_path:
+    files = sorted(
+        itertools.islice(config.sources_in(root, _PROMPT_FILES), _MOST_FILES) if words else (),
+        key=lambda file: (file != root / (caller or "").rpartition(":")[0], "test" in file.name, file.suffix != ".py"),
+    )
+    for file in files:
+        if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
             content = file.read_text("utf-8", errors="replace") if os.access(file, os.R_OK) else ""
             if found := pattern.search(content):
                 return str(file.relative_to(root)), content.count("\n", 0, found.start()) + 1

@@ -4,6 +4,7 @@ The search chooses each probe by the records so far. So it resumes by asking the
 journal answers for as long as it can.
 """
 
+import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,10 +32,6 @@ _LOST, _RECENT = 12, 20
 
 class SearchStopped(Exception):
     """The message says why, and what would help."""
-
-
-class OutOfBudget(SearchStopped):
-    """The search could go on with a larger budget."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,9 @@ class Evidence:
         self.answer = Blame("inconclusive", sandbox=prober.sandbox)
         """It counts what the probes cost and rested on. The search fills in the rest."""
         self.reasons: Counter[str] = Counter()
-        self.saved_by: dict[str, Probe] = {}
+        self.shortfall: str | None = None
+        """Which limit was reached, if the search could go on with a larger budget."""
+        self._saved_by: dict[str, Probe] = {}
         """For an experiment's key, its latest probe that passed."""
         self._prober, self._budget, self._journal, self._on_probe = prober, budget, journal, on_probe
         self._earlier = journal.read()
@@ -130,10 +129,13 @@ class Evidence:
         self._count(replace(probe, reason=None))
         return next((draw for draw in probe.draws if draw.status == "ok" and draw.agent == step.agent), None)
 
-    def saved_step(self, experiment: Experiment) -> Step | None:
-        """Its first step, as it went in a fork that passed."""
-        fork = self.saved_by[experiment.key].cassette if experiment.key in self.saved_by else None
-        return matching_steps(self.cassette, fork).get(self.cassette.step(experiment.start)) if fork else None
+    def saved_by(self, experiment: Experiment) -> Probe | None:
+        """A probe of it that passed. The journal keeps no forks, so after resuming it may take one more."""
+        if experiment.key not in self._saved_by:
+            with contextlib.suppress(SearchStopped):
+                self._earlier.clear()
+                self.run([experiment])
+        return self._saved_by.get(experiment.key)
 
     def chance(self, start: int) -> Arm:
         """How the run goes when it is simply drawn afresh from there."""
@@ -170,7 +172,7 @@ class Evidence:
             starts.append(fork_at := self._fork_point(experiment))
             drawn = [step for step in self.steps if step.n >= fork_at]
             drawn += drawn[:1] * experiment.redraws
-            needed = sum(step.tokens for step in drawn)
+            needed = sum(step.tokens or total.tokens // (total.calls or 1) for step in drawn)  # A refusal had none.
             limits = {
                 option("budget"): total.probes + index >= budget.probes,
                 option("max_calls"): calls is not None and calls < len(drawn),
@@ -180,7 +182,8 @@ class Evidence:
             if flag := next((flag for flag, reached in limits.items() if reached), None):
                 if index:
                     return
-                raise OutOfBudget(f"The search reached its {flag}. Run it again with more: it resumes from here.")
+                self.shortfall = f"The search reached its {flag}. Run it again with more: it resumes from here."
+                raise SearchStopped(self.shortfall)
             # Each probe is given a share of the calls that are left, so that together they cannot overrun.
             share = None if calls is None else min(calls, 3 * len(drawn) + 5)
             calls = None if calls is None or share is None else calls - share
@@ -207,7 +210,7 @@ class Evidence:
                 record = replace(record, draws=draws, action=novelty(step, other, self.cassette))
                 record = replace(record, reply=output_edits(step, other) if probe.passed else [])
         if probe.passed:
-            self.saved_by[experiment.key] = probe
+            self._saved_by[experiment.key] = probe
         self.records.append(record)
         self._journal.add(record)
         self._count(probe)

@@ -16,7 +16,7 @@ from replaykit.experiments import fork_points
 from replaykit.experiments.blame import explain
 from replaykit.experiments.blame.confirmation import Proof
 from replaykit.experiments.blame.contrast import contrast
-from replaykit.experiments.blame.evidence import Budget, Evidence, Experiment, OutOfBudget, SearchStopped, Spend
+from replaykit.experiments.blame.evidence import Budget, Evidence, Experiment, SearchStopped, Spend
 from replaykit.experiments.blame.hints import Hints
 from replaykit.experiments.blame.journal import Journal
 from replaykit.experiments.blame.repairs import Repairs
@@ -64,29 +64,29 @@ def find_decisive_step(
         evidence = Evidence(prober, width, budget, journal, on_probe)
         repairs = Repairs(cassette, prober.base, options.stronger_model, passing, candidates, diagnosis)
         search = Search(evidence, hints, repairs, roles, options)
-        answer, is_unfinished = evidence.answer, False
+        answer = evidence.answer
         try:
             if _fails(evidence, may_err=options.check is not None, most=budget.probes // 10):
                 search.run()
             else:
                 answer.verdict = "not_failed"
         except SearchStopped as why:
-            is_unfinished = isinstance(why, OutOfBudget)
             commonest = (reason for reason, _ in evidence.reasons.most_common(1) if reason not in str(why))
             answer.reason = " ".join([*_open_question(search), str(why), *commonest])
         if decisive := search.attribution.decisive:
             _found(answer, search, decisive, roles)
             proof = search.rescue or decisive
-            saved = evidence.saved_by.get(proof.experiment.key)
+            saved = evidence.saved_by(proof.experiment)
             fork, step = saved.cassette if saved else None, decisive.repair.step
             path = paths.get(saved.plan.sample) or _keep(saved, cassette, step.n) if saved else None
             answer.rescue = explain.rescue(proof, step, cassette, fork, path)
+            answer.reason = evidence.shortfall and f"There may be more to learn. {evidence.shortfall}"
     if answer.verdict != "not_failed":
         _add_evidence(answer, search, evidence)
     findings = (finding for n in (answer.decisive_step, answer.origin_step) if n for finding in diagnosis.at(n))
     answer.mode = next((finding.mode for finding in findings), None)
     # A finished search is not reused unasked: the model behind a URL may have changed since.
-    if not (is_unfinished or save_to):
+    if not (evidence.shortfall or save_to):
         journal.discard()
     return answer
 
@@ -137,7 +137,7 @@ def _add_evidence(answer: Blame, search: Search, evidence: Evidence) -> None:
     arms = {n: evidence.chance(n) for n in (*(step.n for step in evidence.steps), evidence.end)}
     answer.chances = {n: arm for n, arm in arms.items() if arm.total}
     if rewording := search.rewording:
-        answer.culprit = rewording.culprit(cassette.step(answer.origin_step or rewording.steps[0].n), cassette)
+        answer.culprit = rewording.culprit(cassette.step(answer.origin_step or rewording.steps[0].n))
 
 
 def _open_question(search: Search) -> list[str]:

@@ -117,7 +117,7 @@ class Locator:
             if record.is_helped and always_works and repair.step.kind == "model":
                 repair = help_at[n]  # It is a fix that the user can make, where a reply is not.
             elif record.is_helped:
-                repair = replace(repair, description=f"what came of {help_at[n].description}")
+                repair = replace(repair, description=f"this output of step {n}, found by {help_at[n].description}")
             later = [help_at[m] for m in record.contrast.sources if record.is_helped and m > n and m in help_at]
             if (proof := self._confirmation.proof(repair)).edited.failed and later:
                 proof = self._confirmation.proof(replace(repair, later=later))  # They may be mistakes of their own.

@@ -87,7 +87,7 @@ class Blame(Basis, Displayed):
     chances: dict[int, Arm] = field(default_factory=dict)
     """For a step's number, how the run goes when it is drawn afresh from there."""
     reason: str | None = None
-    """For "inconclusive": why, and what would settle it."""
+    """For "inconclusive": why, and what would settle it. For "found": that the budget ended the rest early."""
     held: list[UnrecordedCall] = field(default_factory=list)
     today: list[UnrecordedCall] = field(default_factory=list)
     probes: int = 0

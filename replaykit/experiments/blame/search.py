@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from replaykit.advice import option
 from replaykit.cassette.cassette import Step
+from replaykit.diagnostics.comparison import matching_steps
 from replaykit.diagnostics.roles import Roles
 from replaykit.engine import jsonpath
 from replaykit.experiments.blame.attribution import RECOVERS, Attribution
@@ -47,12 +48,18 @@ class Search:
                 if decisive.n == origin and not self.rewording:
                     self._find_culprit(decisive)
                 simpler = (self._locator.confirm(part, self._whole.floor) for part in decisive.repair.parts)
-                self.rescue = self.rescue or next(filter(None, simpler), None)
+                self.rescue = self.rescue or next(
+                    (proof for proof in simpler if proof and not proof.edited.failed), None
+                )
                 self._probe_trigger(origin, inputs)
 
     def _find(self) -> Proof:
         """The cheaper ways come first."""
         locator, whole, repairs, records = self._locator, self._whole, self._repairs, self._evidence.records
+        if not (whole.steps or repairs.given):
+            raise SearchStopped(
+                f"The run has no model call or read to make again. Give an edit ({option('candidates')})."
+            )
         proof = locator.by_redrawing(whole, MAYBE, runs=1)
         # At temperature 0 any nudge may happen to save the run, and then does so every time. So words come first.
         if all(map(_is_greedy, self._evidence.steps)) and not any(record.passed for record in records if record.draws):
@@ -87,7 +94,9 @@ class Search:
         if evidence.has_passed_unedited(0, step.n):
             return
         evidence.run([Experiment(step.n, redraws=REDRAWS)])
-        promising = Wording(evidence, self._stronger_model).at(step, evidence.saved_step(decisive.experiment))
+        saved = evidence.saved_by(decisive.experiment)
+        right = matching_steps(evidence.cassette, saved.cassette).get(step) if saved and saved.cassette else None
+        promising = Wording(evidence, self._stronger_model).at(step, right)
         while not (self.rewording or evidence.has_passed_unedited(0, step.n)) and (found := next(promising, None)):
             self._confirm_culprit(found)
 

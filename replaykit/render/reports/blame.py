@@ -59,10 +59,12 @@ def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
     if rescue and rescue.fork:
         command = shlex.join(["replaykit", "diff", cassette.path, rescue.fork])
         console.print(printable(f"Compare it with a fork that passed:\n  {command}"))
+    if rescue and blame.reason:
+        console.print(Text(printable(f"\n{blame.reason}"), "yellow"))
     console.print()
     basis.show(console, blame)
     spent = [plural(blame.probes, "probe"), *basis.spent(blame)]
-    resumed = f", and {plural(blame.resumed, 'probe')} from an unfinished search" if blame.resumed else ""
+    resumed = f", and {plural(blame.resumed, 'probe')} from an earlier search" if blame.resumed else ""
     console.print(Text(f"{', '.join(spent)}{resumed}.", "dim"))
 
 

@@ -86,6 +86,7 @@ function panel() {
     chart && [h("h3", "Chance of passing, drawn afresh from a step"), chart],
     answer.path.length > 1 && [h("h3", "Path of the fault ", unprobed()), path(answer.path)],
     answer.rescue ? rescue(answer) : commandLine(question.command),
+    isFound && warning(answer.reason),
     smallPrint(answer),
   ];
 }
