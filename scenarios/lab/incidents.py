@@ -95,6 +95,8 @@ def _attempt(kind: str, chance: Random, folder: Path, noisy_judge: bool) -> Trut
     World(folder).clear()
     failed = record(task, staged, folder / FAILED, turns)
     struck = [(mark.spot.site, step_of(mark, failed).n) for mark in _struck(World(folder).marks(), planting)]
+    if failed.outcome == "pass":  # By chance, as when a correction leaves the value as it was.
+        raise NoRoom
     if (passed.outcome, failed.outcome) != ("pass", "fail"):
         raise RuntimeError(f"{task} should pass without {planting} and fail with it.")
     planting._replace(judge_errs=chance.uniform(0.05, 0.1) if noisy_judge else 0).save(folder)
