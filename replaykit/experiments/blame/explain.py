@@ -6,8 +6,9 @@ from replaykit.diagnostics.comparison import matching_steps, output_of
 from replaykit.engine import edits as editing, jsonpath
 from replaykit.experiments.blame.confirmation import Proof
 from replaykit.experiments.blame.result import Rescue
+from replaykit.text import one_line
 
-_WIDTH = 200
+_WIDTH = 120
 
 
 def rescue(proof: Proof, decisive: Step, cassette: Cassette, fork: Cassette | None, path: str | None) -> Rescue:
@@ -16,7 +17,7 @@ def rescue(proof: Proof, decisive: Step, cassette: Cassette, fork: Cassette | No
     repairs = [proof.repair, *proof.repair.later]
     flags = [word for edit in proof.repair.edits for word in editing.flags(edit)]
     description = " and ".join(repair.description for repair in repairs)
-    recorded, instead = _side_by_side(decisive, counterparts.get(decisive))
+    recorded, instead = (one_line(side, 2 * _WIDTH) for side in _side_by_side(decisive, counterparts.get(decisive)))
     steps = [repair.step.n for repair in repairs]
     return Rescue(description, flags, steps, proof.edited, proof.control, recorded=recorded, instead=instead, fork=path)
 
@@ -24,11 +25,11 @@ def rescue(proof: Proof, decisive: Step, cassette: Cassette, fork: Cassette | No
 def _side_by_side(step: Step, other: Step | None) -> tuple[str, str]:
     """What each did, cut to the neighbourhood of where they differ."""
     if other is None or output_of(other) == output_of(step):
-        return _did(step)[:_WIDTH], ""
+        return _did(step), ""
     if step.tool_calls and [call.name for call in step.tool_calls] == [call.name for call in other.tool_calls]:
-        return _did(step, unlike=other)[:_WIDTH], _did(other, unlike=step)[:_WIDTH]
+        return _did(step, unlike=other), _did(other, unlike=step)
     if step.tool_calls or other.tool_calls or step.error:
-        return _did(step)[:_WIDTH], _did(other)[:_WIDTH]
+        return _did(step), _did(other)
     is_model = step.kind == "model"
     old, new = (side.text if is_model else output_of(side) for side in (step, other))
     sides = jsonpath.excerpts(old, new, _WIDTH)
