@@ -94,4 +94,6 @@ def foresee(cassette: Cassette, plan: Plan, sandbox: str, rehearsal: Rehearsal |
         limits = (calls, work.max_calls), (tokens, work.max_tokens), (cost or 0, work.max_cost)
         if all(limit is None or amount <= limit for amount, limit in limits):
             answer.probes, answer.model_calls, answer.tokens, answer.cost = answer.probes + 1, calls, tokens, cost
+    if work.is_ceiling:  # Short probes may use the whole number of them within the other limits.
+        answer.probes = len(work.starts)
     return answer
