@@ -54,7 +54,7 @@ bench-diagnose: .venv/.test
 	$(BIN)/python -m benchmarks.diagnose $(if $(DATA),--data $(DATA))
 
 bench-blame: .venv/.core
-	$(BIN)/python -m benchmarks.blame --seeds test
+	$(BIN)/python -m benchmarks.blame --seeds test --methods first-error last-step replaykit
 
 bench-world: .venv/.core
 	$(BIN)/python -m benchmarks.outside.agreement
