@@ -54,7 +54,7 @@ def contrast(recorded: Cassette, other: Cassette, start: int = 0) -> Contrast:
         left[action] -= 1
     found.sources.extend(_sources(recorded, _facts(mine) - _facts(theirs), _facts(theirs) - _facts(mine)))
     found.sources.extend(
-        s.n for s in recorded.steps if s.n >= start and s.kind != "model" and counterpart(s, recorded, other)
+        s.n for s in recorded.steps if s.n >= start and s.kind in ("tool", "http") and counterpart(s, recorded, other)
     )
     found.sources.sort()
     return found
@@ -68,7 +68,15 @@ def counterpart(step: Step, recorded: Cassette, other: Cassette) -> Step | None:
         return None if any(output_of(s) == output_of(step) for s in asked) else next(iter(asked), None)
     alike = [s for s in alike if (s.agent, s.start.api) == (step.agent, step.start.api)]
     shared = {action_of(s.reply) for s in recorded.steps if s.agent == step.agent and s is not step}
-    best = max(alike, key=lambda s: (_overlap(_news(s), _news(step)), action_of(s.reply) not in shared), default=None)
+
+    def fit(each: Step) -> float:
+        has_same_tools = [call.name for call in each.tool_calls] == [call.name for call in step.tool_calls]
+        is_new = action_of(each.reply) not in shared
+        return (
+            has_same_tools + is_new / 2 + _overlap(_news(each), _news(step)) + _overlap(_facts([each]), _facts([step]))
+        )
+
+    best = max(alike, key=fit, default=None)
     return best if best and output_of(best) != output_of(step) else None
 
 

@@ -170,16 +170,19 @@ class Evidence:
         starts: list[int] = []
         for index, experiment in enumerate(experiments):
             starts.append(fork_at := self._fork_point(experiment))
-            drawn = [step for step in self.steps if step.n >= fork_at]
-            drawn += drawn[:1] * experiment.redraws
-            needed = sum(step.tokens or total.tokens // (total.calls or 1) for step in drawn)  # A refusal had none.
-            limits = {
-                option("budget"): total.probes + index >= budget.probes,
-                option("max_calls"): calls is not None and calls < len(drawn),
-                option("max_tokens"): tokens is not None and tokens < needed,
-                option("max_cost"): not self._prober.can_afford(*starts, redraws=experiment.redraws),
-            }
-            if flag := next((flag for flag, reached in limits.items() if reached), None):
+            tail = [step for step in self.steps if step.n >= fork_at]
+            for redraws in range(experiment.redraws, -1, -1):  # As many as there is room for.
+                drawn = tail + tail[:1] * redraws
+                needed = sum(step.tokens or total.tokens // (total.calls or 1) for step in drawn)  # A refusal had none.
+                limits = {
+                    option("budget"): total.probes + index >= budget.probes,
+                    option("max_calls"): calls is not None and calls < len(drawn),
+                    option("max_tokens"): tokens is not None and tokens < needed,
+                    option("max_cost"): not self._prober.can_afford(*starts, redraws=redraws),
+                }
+                if not (flag := next((flag for flag, reached in limits.items() if reached), None)):
+                    break
+            else:
                 if index:
                     return
                 self.shortfall = f"The search reached its {flag}. Run it again with more: it resumes from here."
@@ -188,7 +191,7 @@ class Evidence:
             share = None if calls is None else min(calls, 3 * len(drawn) + 5)
             calls = None if calls is None or share is None else calls - share
             tokens = None if tokens is None else tokens - needed
-            yield self._prober.plan(fork_at, edits=list(experiment.edits), redraws=experiment.redraws, max_calls=share)
+            yield self._prober.plan(fork_at, edits=list(experiment.edits), redraws=redraws, max_calls=share)
 
     def _fork_point(self, experiment: Experiment) -> int:
         """A step whose output is edited is kept, so that its call is not made again."""
