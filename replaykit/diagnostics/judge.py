@@ -23,7 +23,7 @@ from replaykit.diagnostics.judge_input import Part
 from replaykit.diagnostics.transcript.turns import Transcript
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
-from replaykit.providers.json_access import as_text, at, objects, parse, string, without
+from replaykit.providers.json_access import as_text, at, objects, parse, parse_between_braces, string, without
 from replaykit.text import one_line, plural
 
 CONTEXT = 16_000
@@ -210,7 +210,7 @@ def _is_about_sampling(error: str) -> bool:
 
 def _findings_in(reply: str) -> list[Json] | None:
     """Some servers ignore the schema, and their models put words or a fence around the JSON."""
-    found = at(parse(reply[reply.find("{") : reply.rfind("}") + 1]), "findings")
+    found = at(parse_between_braces(reply), "findings")
     return objects(found) if isinstance(found, list) else None
 
 

@@ -63,3 +63,8 @@ def parse(text: str) -> Json:
 
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def parse_between_braces(text: str) -> Json:
+    """The object in a model's reply, which may put words or a fence around it."""
+    return parse(text[text.find("{") : text.rfind("}") + 1])

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections import deque
 
+from replaykit import capture
 from replaykit.cassette import writer
 from replaykit.cassette.interaction import Outcome
 from replaykit.cassette.reader import load
@@ -13,7 +14,20 @@ from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.engine import scope as scopes
 from replaykit.engine.rerun import Rerun, policy_for
 from replaykit.engine.run import Halt, Run, Scope
+from replaykit.runner import local_pool
 from replaykit.runner.pool import RerunResult
+
+
+def install(program, folder, monkeypatch):
+    """Make `folder` the project, and have every probe rerun `program` in this process."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
+    (folder / "pyproject.toml").touch()
+    (folder / "agent.py").touch()
+    capture.install()
+    monkeypatch.setattr(
+        local_pool, "LocalPool", lambda cassette, _, jobs, *rest: InProcessPool(program, cassette, jobs)
+    )
 
 
 def record(program, path):

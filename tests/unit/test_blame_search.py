@@ -11,9 +11,7 @@ import in_process
 import pytest
 
 import replaykit
-from replaykit import capture
 from replaykit.experiments.blame.confirmation import factor
-from replaykit.runner import local_pool
 
 AGENTS = ["ann", "bob", "cy", "dee", "eve"]
 """They make steps 2 to 6."""
@@ -82,15 +80,8 @@ class Relay:
 
 @pytest.fixture
 def relay(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
-    (tmp_path / "pyproject.toml").touch()
-    (tmp_path / "agent.py").touch()
-    capture.install()
     relay = Relay()
-    monkeypatch.setattr(
-        local_pool, "LocalPool", lambda cassette, _, jobs, *rest: in_process.InProcessPool(relay, cassette, jobs)
-    )
+    in_process.install(relay, tmp_path, monkeypatch)
     return relay
 
 

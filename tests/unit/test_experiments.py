@@ -9,10 +9,8 @@ import in_process
 import pytest
 
 import replaykit
-from replaykit import capture
 from replaykit.advice import worded
 from replaykit.render.advice import CommandLine
-from replaykit.runner import local_pool
 
 SETTLED = {"get_status.result.state": "settled"}
 
@@ -49,15 +47,8 @@ class Shop:
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
     """With run.jsonl, in which the model called a pending refund settled."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
-    (tmp_path / "pyproject.toml").touch()
-    (tmp_path / "agent.py").touch()
-    capture.install()
     shop = Shop()
-    monkeypatch.setattr(
-        local_pool, "LocalPool", lambda cassette, _, jobs, *rest: in_process.InProcessPool(shop, cassette, jobs)
-    )
+    in_process.install(shop, tmp_path, monkeypatch)
     in_process.record(shop, "run.jsonl")
     shop.requests.clear()
     return shop

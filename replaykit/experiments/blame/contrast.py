@@ -52,7 +52,8 @@ def contrast(recorded: Cassette, other: Cassette, start: int = 0) -> Contrast:
         action = step.agent, action_of(step.reply)
         (found.repeated if left[action] > 0 else found.changed).append(step.n)
         left[action] -= 1
-    found.sources.extend(_sources(recorded, _facts(mine) - _facts(theirs), _facts(theirs) - _facts(mine)))
+    old, new = _facts(mine), _facts(theirs)
+    found.sources.extend(_sources(recorded, dropped=old - new, added=new - old))
     found.sources.extend(
         s.n for s in recorded.steps if s.n >= start and s.kind in ("tool", "http") and counterpart(s, recorded, other)
     )

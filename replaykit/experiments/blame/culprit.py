@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from replaykit import config
@@ -19,7 +20,7 @@ from replaykit.experiments.blame.evidence import Evidence, Experiment
 from replaykit.experiments.blame.repairs import Repair
 from replaykit.experiments.blame.result import Culprit
 from replaykit.providers import APIS
-from replaykit.providers.json_access import at, parse, string
+from replaykit.providers.json_access import at, parse_between_braces, string
 from replaykit.text import one_line
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=\W*[A-Z0-9])|(?<=[\u3002\uff01\uff1f])|\s*\n\s*")
@@ -85,10 +86,14 @@ class Wording:
 
     def __init__(self, evidence: Evidence, stronger_model: str | None) -> None:
         self._evidence, self._stronger_model = evidence, stronger_model
-        self._given = {step: _instructions(step) for step in evidence.steps}
         self._probes = 0
         self._reworded: deque[list[str]] = deque()
         """Groups whose deletion changed only words or order, as nearly any change does. They are searched last."""
+
+    @cached_property
+    def _given(self) -> dict[Step, list[str]]:
+        """It takes reading every request, and most searches never come to the wording."""
+        return {step: _instructions(step) for step in self._evidence.steps}
 
     def anywhere(self) -> Iterator[Rewording]:
         return self._promising(self._evidence.steps, self._run)
@@ -146,20 +151,20 @@ class Wording:
         return "acts otherwise" if record.contrast.sources else "none" if record.contrast.is_verbatim else "rewords"
 
     def _proposed(self, step: Step, sentences: list[str]) -> Rewording | None:
+        if step.start.api not in APIS:
+            return None
         cassette = self._evidence.cassette
         shown = {
             "sentences": dict(enumerate(sentences)),
             "task": next((message.text for message in step.messages if message.role == "user"), ""),
             "steps": [one_line(json.dumps({s.name: output_of(s)}), 400) for s in cassette.steps[1:][-_STEPS_SHOWN:]],
         }
-        if step.start.api not in APIS:
-            return None
         request = APIS[step.start.api].question(step.request, _QUESTION + json.dumps(shown, ensure_ascii=False))
         edits = [Edit(str(step.n), "request", [], request)]
         if self._stronger_model:
             edits.append(Edit(str(step.n), "request", ["model"], self._stronger_model))
         reply = answer.text or "" if (answer := self._evidence.draw_once(step, edits)) else ""
-        proposal = parse(reply[reply.find("{") : reply.rfind("}") + 1])
+        proposal = parse_between_braces(reply)
         old = {str(number): text for number, text in enumerate(sentences)}.get(str(at(proposal, "number")))
         new = string(proposal, "rewritten").strip()
         return self._rewording({old: new}) if old and new and new != old and "=>" not in new else None

@@ -203,9 +203,16 @@ class Evidence:
         self._early.add(probe := probe.firm())
         if probe.doubt:  # A doubtful pass would mislead the search as much as a doubtful failure.
             probe = replace(probe, passed=None, reason=probe.doubt)
-        record = Record(experiment.key, experiment.start, bool(experiment.edits), probe.passed)
-        record = replace(record, sample=probe.plan.sample, calls=len(probe.bills), tokens=probe.tokens)
-        record = replace(record, cost=probe.cost or 0)
+        record = Record(
+            experiment.key,
+            experiment.start,
+            bool(experiment.edits),
+            probe.passed,
+            sample=probe.plan.sample,
+            calls=len(probe.bills),
+            tokens=probe.tokens,
+            cost=probe.cost or 0,
+        )
         if (fork := probe.cassette) and (step := self.cassette.by_number.get(experiment.start)):
             record = replace(record, contrast=contrast(self.cassette, fork, step.n))
             if (other := matching_steps(self.cassette, fork).get(step)) and other.status == "ok":
