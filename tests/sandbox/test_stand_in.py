@@ -14,6 +14,7 @@ from outside import A19_CANCELLED, ALL_TOOLS, LIST, SHOP, cancel, world
 from stateful import LOOP, fork, names, said, script
 
 import replaykit
+from replaykit.runner.stand_in_process import SECONDS_TO_CLEAN_UP
 from scenarios.support.shop import ORDERS, Shop
 
 pytestmark = pytest.mark.usefixtures("sandboxed")
@@ -245,6 +246,10 @@ def test_it_is_cleaned_up_however_the_command_ends(incident, model, number):
         command.send_signal(number)
         assert "Traceback" not in command.communicate()[1]
 
+    # A killed command waits for nothing: each stand-in notices by itself, and cleans up afterwards.
+    deadline = time.monotonic() + (SECONDS_TO_CLEAN_UP if number == signal.SIGKILL else 0)
+    while incident.effects.count("down") < incident.effects.count("up") and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert incident.effects.count("up") == incident.effects.count("down") >= 3
 
 
