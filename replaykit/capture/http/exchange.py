@@ -266,7 +266,7 @@ class Exchange:
             return replace(self._refusal, ended="cancelled")
         status, lost = self._response.status, TOO_LARGE if self._size > MAX_BODY and self.streams else ending.lost
         try:
-            headers, chunks = _decoded(self._response.headers, self._response.chunks)
+            headers, chunks = decompressed(self._response.headers, self._response.chunks)
         except BodyTooLarge:
             headers, chunks, lost = [], [], TOO_LARGE
         return Outcome(error=ending.error, status=status, headers=headers, chunks=chunks, ended=ending.ended, lost=lost)
@@ -276,7 +276,7 @@ class BodyTooLarge(Exception):
     pass
 
 
-def _decoded(headers: Headers, chunks: list[bytes]) -> tuple[Headers, list[bytes]]:
+def decompressed(headers: Headers, chunks: list[bytes]) -> tuple[Headers, list[bytes]]:
     """The response without its content encoding, to be redacted and searched. One that cannot be undone stays."""
     listed = ",".join(value for name, value in headers if name.lower() == "content-encoding")
     plain = chunks
