@@ -73,9 +73,9 @@ def test_a_folder_that_hangs_holds_up_no_call_and_gets_its_cassettes_later(proje
 def test_memory_is_bounded_while_a_folder_hangs(project):
     source = """
         import tracemalloc
-        from replaykit.recording import stores
+        from replaykit.recording import disk
 
-        stores._QUEUED_BYTES = 1 << 20
+        disk._QUEUED_BYTES = 1 << 20
         handle(1)
         tracemalloc.start()
         print(handle(100_000, 100), sum(handle(100_000) for _ in range(30)), tracemalloc.get_traced_memory()[1] < 3e6)

@@ -107,3 +107,71 @@ def test_a_slow_store_holds_up_no_call_and_a_failed_upload_stays_on_disk(project
     left = list(project.folder.glob("replaykit-spool-*/*"))
     assert len(left) == 2
     assert all(project.load(path).complete and f"stays at {path}" in result.stderr for path in left)
+
+
+# Each upload is refused while the file `down` exists, and leaves a mark.
+FLAKY = """
+    import fsspec, shutil
+
+    class Flaky(fsspec.AbstractFileSystem):
+        def put_file(self, source, target):
+            if os.path.exists("down"):
+                ran("refused")
+                raise ConnectionError("down")
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.copy(source, target)
+
+    fsspec.register_implementation("flaky", Flaky)
+"""
+
+
+def test_a_failed_upload_is_tried_again_while_the_process_lives(project):
+    source = """
+        handle("A2")
+        while open("effects.log").read().count("refused") < 2:
+            time.sleep(0.01)
+        os.unlink("down")
+        while not os.path.isdir("bucket") or not os.listdir("bucket"):
+            time.sleep(0.01)
+    """
+    project.program(FLAKY, AGENT, source)
+    project.write("down", "")
+
+    result = project.run("agent.py", env={"STORE": "flaky://bucket", "TMPDIR": str(project.folder)})
+
+    assert [project.load(path).complete for path in project.folder.glob("bucket/*")] == [True]
+    assert result.stderr.count("could not upload") == 1
+    assert not list(project.folder.glob("replaykit-spool-*"))
+
+
+def test_what_ended_processes_left_is_uploaded_but_not_a_live_ones_file_or_another_stores(project):
+    source = """
+        @replaykit.entrypoint(os.environ["STORE"])
+        def serve(order):
+            replaykit.tag(order=order)
+            print("serving", flush=True)
+            input()
+
+        serve(sys.argv[1])
+    """
+    project.program(FLAKY, source)
+    env = {"STORE": "flaky://bucket", "TMPDIR": str(project.folder)}
+
+    def uploaded():
+        return {(run := project.load(path)).tags["order"]: run.complete for path in project.folder.glob("bucket/*")}
+
+    down = project.write("down", "")
+    project.run("agent.py", "refused", stdin="\n", env=env)
+    project.run("agent.py", "elsewhere", stdin="\n", env=env | {"STORE": "flaky://other"})
+    with project.start("agent.py", "killed", env=env) as killed:
+        killed.stdout.readline()
+        killed.kill()
+    down.unlink()
+    with project.start("agent.py", "live", env=env) as live:
+        live.stdout.readline()
+        project.run("agent.py", "next", stdin="\n", env=env)
+        assert "live" not in uploaded()
+        live.communicate("\n")
+
+    assert uploaded() == {"refused": True, "killed": False, "next": True, "live": True}
+    assert [project.load(path).tags["order"] for path in project.folder.glob("replaykit-spool-*/*")] == ["elsewhere"]
