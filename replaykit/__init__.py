@@ -46,8 +46,10 @@ if TYPE_CHECKING:
     from replaykit.incidents import Incidents as Incidents
     from replaykit.interop.exporter import Exported as Exported, export as export
     from replaykit.interop.importer import Imported as Imported, import_traces as import_traces
+    from replaykit.recording.asgi import ASGIMiddleware as ASGIMiddleware
     from replaykit.recording.block import record as record
     from replaykit.recording.entrypoints import entrypoint as entrypoint, tag as tag
+    from replaykit.recording.wsgi import WSGIMiddleware as WSGIMiddleware
 
 _HOMES = {
     "api": "blame blame_folder diagnose diff ground ls replay stress triage verify whatif",
@@ -69,8 +71,10 @@ _HOMES = {
     "incidents": "Incidents",
     "interop.exporter": "Exported export",
     "interop.importer": "Imported import_traces",
+    "recording.asgi": "ASGIMiddleware",
     "recording.block": "record",
     "recording.entrypoints": "entrypoint tag",
+    "recording.wsgi": "WSGIMiddleware",
 }
 
 if not TYPE_CHECKING:

@@ -42,7 +42,7 @@ def install() -> None:
     @patching.wrap(threading.Thread, "start")
     def start(original: Any, thread: Any) -> None:
         # A pool's worker outlives the job that made the pool start it, and so belongs to no run.
-        if (scope := scopes.current()) and not getattr(_submitting, "now", False):
+        if (scope := scopes.current()) and not (getattr(_submitting, "now", False) or _is_anyios(thread, scope)):
             thread.run = _in_scope(scope.branch(), thread.run)
         original(thread)
 
@@ -51,6 +51,14 @@ def install() -> None:
     patching.when_imported("asyncio.tasks", _adapt_tasks)
     patching.when_imported("asyncio.base_events", lambda module: _adapt_loop(module.BaseEventLoop))
     plugins.when_imported("uvloop", lambda module: _adapt_loop(module.Loop))
+
+
+def _is_anyios(thread: threading.Thread, scope: Scope) -> bool:
+    """A worker of anyio's pool, in which Starlette runs sync code.
+
+    A busy server has one already, and its replay does not. As a lane, it would change the names of the lanes after it.
+    """
+    return scope.run.began_warm and type(thread).__name__ == "WorkerThread" and "anyio" in type(thread).__module__
 
 
 def _adapt_pool(module: Any) -> None:

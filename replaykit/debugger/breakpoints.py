@@ -44,17 +44,22 @@ def at_start(run: DebugRun, pending: PendingStep, outcome: Outcome) -> None:
     if not run.stops_at(pending, outcome):
         return
 
+    has_stopped = threading.Event()
+
     def trace(frame: FrameType, event: str, _: object) -> Any:
         scope = scopes.current()
-        if not user_code.is_users(frame):
+        if has_stopped.is_set() or not user_code.is_users(frame):
             return None
         if event != "line" or scope is None or scope.lane.name == "setup":
             return trace
+        has_stopped.set()
         sys.settrace(None)
+        threading.settrace(None)
         _stop(run, pending, outcome, frame)
         return frame.f_trace if sys.gettrace() else None
 
     sys.settrace(trace)
+    threading.settrace(trace)  # A web framework runs a sync handler in a thread.
 
 
 def unless_open(action: Callable[[], None]) -> None:

@@ -124,6 +124,8 @@ class Run:
     is_stopped = False
     owns_process = False
     """Whether this is a rerun that its process was started for."""
+    began_warm = False
+    """Whether it was recorded in a process that serves many runs, and so may have found its thread pools started."""
 
     def __init__(self, writer: Writer, effects: Mapping[str, Effect] | None = None) -> None:
         self.writer = writer

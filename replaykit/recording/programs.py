@@ -90,14 +90,14 @@ def running() -> Program | None:
     return Program("script", file)
 
 
-def entry_point(function: Any) -> Program | None:
-    module = sys.modules.get(function.__module__)
+def entry_point(module_name: str, qualname: str) -> Program | None:
+    module = sys.modules.get(module_name)
     if not (file := getattr(module, "__file__", None)):
         return None
     path, spec = Path(file).absolute(), getattr(module, "__spec__", None)
     name = spec.name if spec else path.stem
     depth = name.count(".") + (path.stem == "__init__")
-    return Program("entrypoint", f"{name}:{function.__qualname__}", source=str(path.parents[depth]))
+    return Program("entrypoint", f"{name}:{qualname}", source=str(path.parents[depth]))
 
 
 def recorded(cassette: "Cassette") -> Program:

@@ -16,10 +16,8 @@ from typing import Any
 
 from replaykit import user_code
 from replaykit.capture import patching, plain_functions
-from replaykit.capture.tools import is_async
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Run, Scope
-from replaykit.recording import entrypoints
 from replaykit.recording.programs import Program
 from replaykit.recording.start import ending_of
 from replaykit.runner import source_search
@@ -28,8 +26,11 @@ loaded_by_python: set[str] = set()
 """The modules that the program would have found loaded without replaykit."""
 
 
-def execute(program: Program, args: list[str], tools: Mapping[str, str]) -> None:
-    """`tools` maps `module:function` to the name under which that function is captured."""
+def execute(program: Program, args: list[str], tools: Mapping[str, str], enter: Callable[[Program], None]) -> None:
+    """`tools` maps `module:function` to the name under which that function is captured.
+
+    `enter` is called last, to start a run that began at an entry point or with a request.
+    """
     path = os.path.abspath(program.target)
     is_file = program.kind == "script" and os.path.isfile(path) and not path.endswith((".pyz", ".pyc"))
     own_path = list(sys.path)
@@ -59,8 +60,7 @@ def execute(program: Program, args: list[str], tools: Mapping[str, str]) -> None
         exec(compile(program.target, "-c", "exec"), vars(main))
     elif program.kind == "module":
         _execute_module(main, module, tools)
-    else:
-        _call_entry_point(module, program.target.partition(":")[2])
+    enter(program)
 
 
 def report(error: BaseException) -> None:
@@ -102,22 +102,6 @@ def _execute_file(main: ModuleType, path: str, name: str, tools: Mapping[str, st
     exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
 
 
-def _call_entry_point(module: str, qualname: str) -> None:
-    owner: Any = importlib.import_module(module)
-    if qualname not in entrypoints.declared:
-        sys.exit(f"{module} has no @replaykit.entrypoint named {qualname}")
-    for part in qualname.split(".")[:-1]:
-        owner = getattr(owner, part, None)
-    # The entry point supplies the recorded arguments itself. A method gets a new instance.
-    entry, args = entrypoints.declared[qualname], [owner()] if isinstance(owner, type) else []
-    if is_async(entry):
-        import asyncio
-
-        asyncio.run(entry(*args))
-    else:
-        entry(*args)
-
-
 def supervise(
     run: Run,
     scope: Scope,
@@ -125,6 +109,7 @@ def supervise(
     args: list[str],
     tools: Mapping[str, str],
     finish: Callable[[int, str | None], None],
+    enter: Callable[[Program], None] = lambda program: None,
 ) -> None:
     process, ending = os.getpid(), ending_of(None)
 
@@ -142,7 +127,7 @@ def supervise(
     atexit.register(at_exit)  # Before the program's own, so that it runs after them and after its threads.
     scopes.take_process(scope)
     try:
-        execute(program, args, tools)
+        execute(program, args, tools, enter)
     except SystemExit as error:
         ending = ending_of(error)
         raise

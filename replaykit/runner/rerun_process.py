@@ -76,16 +76,17 @@ def main(setup: Setup, job: Job | None) -> None:
     concurrency.skip_backoffs()
     cassette = load(setup.file)
     cassette.path = setup.label
+    enter = _entrance(cassette)
     if job is None:
         for step in cassette.steps:
             _ = step.reply  # Read once here, and not in every probe.
         if setup.is_confined:
             importlib.import_module("replaykit.sandbox.confined")
         job = forkserver.serve(setup)
-    _rerun(cassette, setup, job)
+    _rerun(cassette, setup, job, enter)
 
 
-def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
+def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, Program], None]) -> None:
     program, plan, header = setup.program, job.plan, cassette.header
     spelled = list(map(edits.spell, plan.edits))
     parent = {"id": header.id, "path": setup.label, "edits": spelled, "fork_at": plan.fork_at}
@@ -164,7 +165,16 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job) -> None:
         finish(1, None)
     # What ran before a block or an entry point was not recorded, and must not use up what was.
     lane = Lane("setup") if run.awaits_start else Lane()
-    supervise(run, Scope(run, lane), program, args, tools, finish)
+    supervise(run, Scope(run, lane), program, args, tools, finish, functools.partial(enter, run))
+
+
+def _entrance(cassette: Cassette) -> Callable[[Rerun, Program], None]:
+    """What starts the run once its program is loaded. Only those that need it import it, since it loads asyncio."""
+    if not (cassette.header.program and cassette.header.program.kind == "entrypoint"):
+        return lambda run, program: None
+    from replaykit.runner import entry_calls, recorded_request, web_apps
+
+    return web_apps.send_request if recorded_request.is_request(cassette) else entry_calls.call
 
 
 def _supply_input(run: Rerun, cassette: Cassette, program: Program) -> list[str]:

@@ -260,7 +260,7 @@ def test_misuse_is_refused_where_it_is_written(project):
             lambda: replaykit.entrypoint(generator),
             lambda: replaykit.entrypoint("store", keep="some"),
             lambda: replaykit.entrypoint("store", redact=["("]),
-            lambda: replaykit.entrypoint("store")(generator),
+            lambda: replaykit.entrypoint("store")(staticmethod(generator)),
         ]
         for attempt in attempts:
             try:
@@ -272,5 +272,5 @@ def test_misuse_is_refused_where_it_is_written(project):
 
     lines = project.run("agent.py").stdout.splitlines()
 
-    expected = ["needs a store", "keep must be", "not a regular expression", "is a generator"]
+    expected = ["needs a store", "keep must be", "not a regular expression", "directly on a def"]
     assert all(words in line for words, line in zip(expected, lines, strict=True))
