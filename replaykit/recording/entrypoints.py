@@ -21,8 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 declared: dict[str, Callable[..., Any]] = {}
 """Entry points by qualified name. A cassette can have no other function called."""
 atexit.register(declared.clear)  # Or the program's globals would outlive it, with their files unflushed.
-on_rerun: list[Callable[[Reply], None]] = []
-"""Told of the reply, when a rerun reaches its entry point."""
+awaited: dict[Run, Reply] = {}
+"""The reply that a rerun's caller is following, for its entry point to fill."""
 
 
 def entrypoint(
@@ -99,10 +99,7 @@ class _Entry:
             return call, self._start(args, kwargs)
         if not (outer and outer.run.claim_start(self._function.__qualname__)):
             return call, None
-        reply = Reply(outer.run)
-        for listener in on_rerun:
-            listener(reply)
-        return self._recorded_call(outer.run, args), reply
+        return self._recorded_call(outer.run, args), awaited.pop(outer.run, None) or Reply(outer.run)
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reply | None:
         if (bound := self._binder.bind(args, kwargs)) is None:

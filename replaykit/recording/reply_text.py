@@ -36,11 +36,11 @@ def of(body: bytes, content_type: str, events: Sequence[Event] = ()) -> str:
         return f"<{len(body)} bytes of {media or 'binary data'}>"
     if media == "text/event-stream" or (media in ("", "text/plain", "text/html") and _is_event_stream(text)):
         return _joined([*_server_sent(text), *events])
-    if isinstance(whole := parse(text), dict | list) and "json" in media:
-        return dumps(whole)  # Without \u escapes.
     lines = [line for line in _LINE_END.split(text) if line.strip()]
     if re.search("ndjson|jsonl|json-lines", media) or (lines[1:] and all(isinstance(parse(x), dict) for x in lines)):
         return _joined([*map(Event, lines), *events])
+    if isinstance(whole := parse(text), dict | list) and "json" in media:
+        return dumps(whole)  # Without \u escapes.
     return "\n".join(filter(None, [text, _joined(events)]))
 
 

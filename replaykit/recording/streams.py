@@ -49,6 +49,19 @@ class Stream:
                 self.source.close()
         self.end()
 
+    async def aclose(self) -> None:
+        self.note_closed()
+        with self.producing():
+            if hasattr(self.source, "aclose"):
+                await self.source.aclose()
+        self.end()
+
+    async def exhausted(self) -> None:
+        if self._reply and self._takes_events:  # sse-starlette closes its body at the end, and now sees only ours.
+            self._reply.is_complete = True
+            await self.aclose()
+        self.end()
+
 
 def generator_function(start: Callable[..., Stream]) -> Callable[..., Generator[Any, Any, Any]]:
     """`start` gets the function's arguments, when the first item is asked for."""
@@ -88,18 +101,14 @@ def async_generator_function(start: Callable[..., Stream]) -> Callable[..., Asyn
                 with stream.producing():
                     item = await (getattr(items, method)(given) if inspect.isasyncgen(items) else anext(items))
             except StopAsyncIteration:
-                stream.end()
+                await stream.exhausted()
                 return
             stream.add(item)
             try:
                 method, given = "asend", (yield item)
             except BaseException as thrown:
                 if isinstance(thrown, GeneratorExit) or not inspect.isasyncgen(items):
-                    stream.note_closed()
-                    with stream.producing():
-                        if hasattr(stream.source, "aclose"):
-                            await stream.source.aclose()
-                    stream.end()
+                    await stream.aclose()
                     raise
                 method, given = "athrow", thrown
 

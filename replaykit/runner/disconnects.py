@@ -9,6 +9,7 @@ from replaykit.recording.replies import DISCONNECT, Reply
 _POLL = 0.005
 _POLLS_WITHOUT_PROGRESS = 400
 _SECONDS_TO_NOTICE = 0.05
+_SECONDS_TO_CLEAN_UP = 2
 
 
 class Disconnect:
@@ -19,7 +20,13 @@ class Disconnect:
         self._run, self._reply = run, reply
         self._notice = string(recorded, "notice")
         self._sends, self._steps = integer(recorded, "sends"), integer(recorded, "steps")
-        self._was_sending = bool(at(recorded, "while_sending"))
+        steps = run.cassette.steps if recorded else []
+        # If a step began afterwards, the program may have been on its way to it, and must not be stopped sooner.
+        self._stops_in_send = bool(at(recorded, "while_sending")) or len(steps) == self._steps
+        if self._notice == "cancel":
+            # That is noticed only as it leaves the program, after any steps that were made on the way out.
+            cancelled = (step.n for step in steps if step.outcome and step.outcome.ended == "cancelled")
+            self._steps = max(cancelled, default=self._steps)
         self._is_overdue = False
 
     @property
@@ -52,11 +59,18 @@ class Disconnect:
 
     async def hold_send(self) -> None:
         """A replayed model answers at once. Keep the program from running on past the point where it was stopped."""
-        if self.has_sent_enough and (self._was_sending or self._reply.sends > self._sends):
+        if self.has_sent_enough and ((self._stops_in_send and self.is_due) or self._reply.sends > self._sends):
             self._is_overdue = True
             if not self._reply.has_client_left:
                 await asyncio.sleep(_SECONDS_TO_NOTICE)
 
-    async def cancel(self, task: asyncio.Task[None]) -> None:
+    def watch_this_task(self) -> None:
+        """Cancel it in due course, if that is how the recorded program learnt that its client had left."""
+        if self.notice == "cancel" and (task := asyncio.current_task()):
+            self._watcher = asyncio.ensure_future(self._cancel(task))
+
+    async def _cancel(self, task: asyncio.Task[None]) -> None:
+        """Again and again, as anyio does, in case the recorded program's clean-up was cancelled too."""
         await self.wait()
-        task.cancel()
+        while task.cancel():
+            await asyncio.sleep(_SECONDS_TO_CLEAN_UP)

@@ -24,51 +24,35 @@ def call(run: Rerun, program: Program) -> None:
         sys.exit(f"{module} has no @replaykit.entrypoint named {qualname}")
     for part in qualname.split(".")[:-1]:
         owner = getattr(owner, part, None)
-    replies: list[Reply] = []
-    entrypoints.on_rerun.append(replies.append)
+    reply = entrypoints.awaited[run] = Reply(run)
+    disconnect = Disconnect(run, reply)
     # The entry point supplies the recorded arguments itself. A method gets a new instance.
     value = entrypoints.declared[qualname](*([owner()] if isinstance(owner, type) else []))
     if inspect.iscoroutine(value) or isinstance(streams.body_of(value), AsyncIterable):
-        asyncio.run(_await(value, run, replies))
-    elif (body := streams.body_of(value)) is not None:
-        read(body, run, replies)
+        asyncio.run(_finish_async(value, disconnect))
+    else:
+        read(streams.body_of(value) or (), disconnect)
+    reply.note_disconnect("close")  # Closing a generator that was never read has ended nothing.
+    reply.end()
 
 
-def read(body: Iterable[Any], run: Rerun, replies: list[Reply]) -> None:
-    """A generator's run begins with its first item, and only then is its reply among `replies`."""
+def read(body: Iterable[Any], disconnect: Disconnect) -> None:
     items = iter(body)
     with contextlib.suppress(StopIteration):
-        while not (replies and Disconnect(run, replies[0]).has_sent_enough):
+        while not disconnect.has_sent_enough:
             next(items)
-    _close(body, replies)
-
-
-async def _await(value: Any, run: Rerun, replies: list[Reply]) -> None:
-    body = streams.body_of(await value if inspect.iscoroutine(value) else value)
-    if isinstance(body, AsyncIterable):
-        reading = asyncio.ensure_future(_read_async(body, run, replies))
-        await asyncio.sleep(0)
-        if replies and (disconnect := Disconnect(run, replies[0])).notice == "cancel":
-            await asyncio.wait(
-                [reading, asyncio.ensure_future(disconnect.cancel(reading))], return_when="FIRST_COMPLETED"
-            )
-        await reading
-    elif body is not None:
-        read(body, run, replies)
-
-
-async def _read_async(body: Any, run: Rerun, replies: list[Reply]) -> None:
-    items = aiter(body)
-    with contextlib.suppress(StopAsyncIteration):
-        while not (replies and (client := Disconnect(run, replies[0])).notice == "close" and client.has_sent_enough):
-            await anext(items)
-    await body.aclose()
-    _close(None, replies)
-
-
-def _close(body: object, replies: list[Reply]) -> None:
     if hasattr(body, "close"):
         body.close()
-    for reply in replies:  # Closing a generator that was never read ends nothing.
-        reply.note_disconnect("close")
-        reply.end()
+
+
+async def _finish_async(value: Any, disconnect: Disconnect) -> None:
+    body = streams.body_of(await value if inspect.iscoroutine(value) else value)
+    if not isinstance(body, AsyncIterable):
+        read(body or (), disconnect)
+        return
+    disconnect.watch_this_task()
+    items: Any = aiter(body)
+    with contextlib.suppress(StopAsyncIteration):
+        while not (disconnect.notice == "close" and disconnect.has_sent_enough):
+            await anext(items)
+    await items.aclose()

@@ -79,7 +79,7 @@ def _call_wsgi(run: Rerun, app: wsgi.App, request: Request) -> None:
         environ[key if key in wsgi.UNPREFIXED else f"HTTP_{key}"] = value
     reply = _begin(run)
     body = wsgi.exchange(app, environ, lambda *_, **__: lambda data: None, reply)
-    entry_calls.read(body, run, [reply])
+    entry_calls.read(body, Disconnect(run, reply))
 
 
 async def _call_asgi(run: Rerun, app: asgi.App, connection: Connection) -> None:
@@ -164,10 +164,7 @@ class _Client:
         self._has_reply = asyncio.Event()
 
     async def call(self, app: asgi.App, scope: Message) -> None:
-        task = asyncio.current_task()
-        assert task
-        if self._disconnect.notice == "cancel":
-            self._cancelling = asyncio.ensure_future(self._disconnect.cancel(task))
+        self._disconnect.watch_this_task()
         await asgi.exchange(app, scope, self._receive, self._send, self._reply)
 
     async def _receive(self) -> Message:

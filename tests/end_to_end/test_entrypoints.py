@@ -251,6 +251,71 @@ def test_an_entry_point_inside_another_is_part_of_it_and_forked_workers_have_the
     assert [json.loads(cassette.output) for cassette in recorded] == [["parent pending"], ["worker pending"]]
 
 
+def test_generators_replay_to_their_end_or_to_where_their_reader_left(project):
+    recorded, _ = serve(
+        project,
+        STATUS,
+        """
+        @replaykit.entrypoint("store")
+        def words(order):
+            yield from get_status(order).partition(" ")
+
+        @replaykit.entrypoint("store")
+        async def pieces(order):
+            yield {"text": "Order "}
+            yield {"text": get_status(order)}
+            await asyncio.Event().wait()
+
+        async def give_up():
+            reader = pieces("A2")
+            await anext(reader), await anext(reader)
+            await asyncio.wait([asyncio.ensure_future(anext(reader))], timeout=0.01)
+
+        def serve():
+            list(words("A1")), next(words("A1")), asyncio.run(give_up())
+        """,
+    )
+
+    replays = [project.json("replay", cassette.path) for cassette in recorded]
+
+    assert [cassette.tags["reply"] for cassette in recorded] == ["sent", "disconnected", "disconnected"]
+    assert [cassette.output for cassette in recorded] == ["A1 pending", "A1", "Order A2 pending"]
+    assert [(replay["faithful"], replay["output"]) for replay in replays] == [(True, c.output) for c in recorded]
+
+
+def test_a_failure_in_a_streaming_responses_body_is_kept_and_replayed(project):
+    (cassette,), result = serve(
+        project,
+        STATUS,
+        """
+        from fastapi import FastAPI
+        from fastapi.responses import StreamingResponse
+
+        app = FastAPI()
+
+        @app.get("/chat")
+        @replaykit.entrypoint("store", keep="failures")
+        async def talk(order: str):
+            async def body():
+                yield get_status(order)
+                replaykit.outcome(order == "A1")
+
+            return StreamingResponse(body())
+
+        def serve():
+            from fastapi.testclient import TestClient
+
+            print([TestClient(app).get("/chat", params={"order": order}).text for order in ("A1", "A2")])
+        """,
+    )
+
+    replay = project.json("replay", cassette.path)
+
+    assert result.stdout == "['A1 pending', 'A2 pending']\n"
+    assert [step.name for step in cassette.steps] == ["input", "get_status"]
+    assert (replay["faithful"], replay["outcome"], replay["output"]) == (True, "fail", "A2 pending")
+
+
 def test_misuse_is_refused_where_it_is_written(project):
     source = """
         def generator():
