@@ -7,7 +7,6 @@ because what they give must not be written down.
 import contextlib
 import datetime
 import functools
-import gc
 import os
 import random
 import sys
@@ -118,11 +117,7 @@ def _seed(original: Any, self: random.Random, a: Any = None, version: int = 2) -
 
 
 def _hook_datetime() -> None:
-    # Swapping in a subclass would miss earlier imports, and break pydantic and `type(x) is datetime`.
-    # So the class's own dictionary is changed, which can be reached only through the collector.
-    import ctypes
-
-    (members,) = gc.get_referents(vars(datetime.datetime))
+    members = vars(datetime.datetime)
     real_now, real_utcnow, from_timestamp = (members[name] for name in ("now", "utcnow", "fromtimestamp"))
 
     def now(cls: Any, tz: Any = None) -> Any:
@@ -139,8 +134,8 @@ def _hook_datetime() -> None:
         moment = from_timestamp(cls, _now(draw), datetime.UTC) if draw else real_now(cls, datetime.UTC)
         return moment.replace(tzinfo=None)
 
-    members.update(now=classmethod(now), utcnow=classmethod(utcnow))
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
+    patching.put(datetime.datetime, "now", classmethod(now))
+    patching.put(datetime.datetime, "utcnow", classmethod(utcnow))
 
 
 def _rebind(replaced: dict[int, _BuiltinHook]) -> None:

@@ -3,6 +3,7 @@
 Invariant: an adapter goes in whole or not at all. If it fails, all that it did through `wrap` and `put` is undone.
 """
 
+import gc
 import inspect
 import logging
 import operator
@@ -30,6 +31,8 @@ broken: dict[str, str] = {}
 _undo: ContextVar[ExitStack | None] = ContextVar("replaykit.undo", default=None)
 """Set while an adapter is going in."""
 
+_IMMUTABLE = 1 << 8
+"""The flag of a class whose attributes cannot be set."""
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -96,10 +99,23 @@ class _Hook(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
 def put(owner: Any, name: str, value: Any) -> None:
     """Set an attribute, and set it back if the adapter that is going in fails."""
     own = vars(owner) if hasattr(owner, "__dict__") else {name: getattr(owner, name)}
-    restore = (setattr, owner, name, own[name]) if name in own else (delattr, owner, name)
-    setattr(owner, name, value)
+    assign = _set_in_c_class if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE else setattr
+    restore = (assign, owner, name, own[name]) if name in own else (delattr, owner, name)
+    assign(owner, name, value)
     if (undo := _undo.get()) is not None:
         undo.callback(*restore)
+
+
+def _set_in_c_class(cls: type, name: str, value: Any) -> None:
+    """Swapping in a subclass would miss earlier imports and instances, and break `type(x) is cls`.
+
+    So the class's own dictionary is changed, which can be reached only through the collector.
+    """
+    import ctypes
+
+    (members,) = gc.get_referents(vars(cls))
+    members[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
 
 
 def require(owner: Any, *paths: str) -> None:

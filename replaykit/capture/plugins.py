@@ -19,7 +19,9 @@ FRAMEWORKS, FORMATS = "replaykit.frameworks", "replaykit.formats"
 _BUILT_IN = {
     "agents": "frameworks.openai_agents:adapt",
     "aiohttp": "http.aiohttp:adapt",
+    "aiosqlite": "databases.sqlite:adapt_aiosqlite",
     "anthropic.lib.tools": "frameworks.anthropic:adapt",
+    "asyncpg": "databases.asyncpg:adapt",
     "autogen_agentchat.agents": "frameworks.autogen:adapt_agents",
     "autogen_core.tools": "frameworks.autogen:adapt_tools",
     "crewai": "frameworks.crewai:adapt",
@@ -31,8 +33,13 @@ _BUILT_IN = {
     "langchain_core.tools.base": "frameworks.langchain:adapt_tools",
     "langgraph.pregel": "frameworks.langchain:adapt_graph",
     "mcp": "mcp.sdk:adapt",
+    "psycopg": "databases.psycopg:adapt",
+    "psycopg2": "databases.psycopg2:adapt",
     "pydantic_ai": "frameworks.pydantic_ai:adapt",
+    "redis": "databases.redis:adapt",
+    "redis.asyncio": "databases.redis:adapt_asyncio",
     "smolagents": "frameworks.smolagents:adapt",
+    "sqlite3": "databases.sqlite:adapt",
     "urllib3": "http.urllib3:adapt",
 }
 
@@ -41,6 +48,8 @@ _BUILT_IN = {
 _MARKS = {
     "agents": "function_tool",
     "aiohttp": "TCPConnector",
+    "aiosqlite": "Connection",
+    "asyncpg": "create_pool",
     "crewai": "Process",
     "httpx": "ASGITransport",
     "httpx2": "ASGITransport",
@@ -48,10 +57,11 @@ _MARKS = {
     "psycopg": "AsyncConnection",
     "pydantic_ai": "RunContext",
     "pydantic_settings": "EnvSettingsSource",
+    "redis": "StrictRedis",
     "smolagents": "MultiStepAgent",
     "urllib3": "HTTPConnectionPool",
     "uvloop": "Loop",
-    **dict.fromkeys(("cx_Oracle", "oracledb", "psycopg2", "pymssql", "pyodbc"), "paramstyle"),
+    **dict.fromkeys(("cx_Oracle", "oracledb", "psycopg2", "pymssql", "pyodbc", "sqlite3"), "paramstyle"),
 }
 
 

@@ -136,9 +136,8 @@ class Step(Displayed):
         edges = [0, *accumulate(end.chunks[:-1]), len(body)]
         chunks = [body[a:b] for a, b in pairwise(edges) if body[a:b]]
         error = end.error.model_dump() if end.error else None
-        return Outcome(
-            end.value, end.types, error, end.status, end.headers, chunks, end.ended, end.lost, end.edited, end.awaited
-        )
+        marks = end.ended, end.lost, end.edited, end.awaited
+        return Outcome(end.value, end.types, error, end.status, end.headers, chunks, *marks, end.details)
 
     @cached_property
     def reply(self) -> Reply:

@@ -11,12 +11,15 @@ from replaykit.cassette.format import parse, to_text
 from replaykit.providers import APIS, Json, Reply, ToolCall, common
 from replaykit.providers.json_access import first, obj
 
-Kind = Literal["input", "model", "tool", "http"]
+Kind = Literal["input", "model", "tool", "http", "database"]
 Effect = Literal["read", "write", "local", "agent"]
 """`agent` is a framework's wrapper around another agent; users declare only the other three."""
-Source = Literal["live", "recorded", "stub", "today", "sandbox", "stand-in", "simulated"]
+Source = Literal["live", "recorded", "stub", "today", "sandbox", "stand-in", "simulated", "absorbed"]
 """Where a step's answer came from."""
 Headers = list[tuple[str, str]]
+
+IN_MEMORY = ":memory:"
+"""In place of the file's name, for a query to SQLite."""
 
 RERUN_EFFECTS: tuple[Effect, ...] = ("local", "agent")
 """The effects of tools whose bodies run again in a replay."""
@@ -33,7 +36,7 @@ _LONGEST_PRINTED = 1 << 14
 
 @dataclass(frozen=True)
 class Call:
-    """What the program asked for: a model call, an HTTP request or a tool call."""
+    """What the program asked for: a model call, an HTTP request, a tool call or a query."""
 
     kind: Kind
     name: str
@@ -41,7 +44,9 @@ class Call:
     """A tool's arguments as JSON, or the body of an HTTP request."""
     effect: Effect = "write"
     method: str = ""
+    """For a query, the kind of database."""
     url: str = ""
+    """For a query, the name of the database's file, or `ADDRESS/NAME`."""
     headers: Headers = field(default_factory=list)
     binary: bool = False
     api: str | None = None
@@ -56,6 +61,11 @@ class Call:
     def pieces(self) -> list[str]:
         """The body, cut between its objects. Whoever has them already may set them, with `vars`."""
         return cut(self.body)
+
+    @property
+    def server(self) -> str:
+        """For a query, `HOST:PORT` or a Unix socket's path."""
+        return self.url.rpartition("/")[0]
 
     @property
     def request(self) -> Json:
@@ -85,6 +95,8 @@ class Outcome:
     edited: bool = False
     awaited: bool = False
     """Whether a plain function gave it by way of a coroutine."""
+    details: dict[str, Json] | None = None
+    """What a driver says of a query besides its result, such as the columns' types."""
 
     @cached_property
     def body(self) -> str:

@@ -122,6 +122,7 @@ class End(Record):
     lost: str | None = None
     edited: bool = False
     awaited: bool = False
+    details: dict[str, Any] | None = None
     hooked: list[str] = []
     """Of the tools that this reply calls, those that were being captured."""
 

@@ -95,6 +95,7 @@ class Writer:
             line |= {"edited": outcome.edited, "awaited": outcome.awaited, "lost": outcome.lost} | fields
             stored = {"headers": self.redactor.headers(outcome.headers)}
             stored |= self._fields({"value": outcome.value, "types": outcome.types, "error": outcome.error})
+            line["details"] = outcome.details
             if outcome.chunks:
                 body, binary, sizes = self.redactor.chunks(outcome.chunks)
                 return line | stored | {"body": body, "binary": binary, "chunks": len(sizes) > 1 and sizes}

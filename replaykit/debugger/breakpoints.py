@@ -50,7 +50,7 @@ def at_start(run: DebugRun, pending: PendingStep, outcome: Outcome) -> None:
         scope = scopes.current()
         if has_stopped.is_set() or not user_code.is_users(frame):
             return None
-        if event != "line" or scope is None or scope.lane.name.startswith("setup"):
+        if event != "line" or scope is None or scope.is_startup:
             return trace
         has_stopped.set()
         sys.settrace(None)

@@ -45,8 +45,8 @@ class Decision:
         return replace(self, outcome=outcome, source=source)
 
     def in_private(self) -> "Decision":
-        """A tool is entered in the sandbox. An HTTP request has nowhere private to go but the stand-in."""
-        if self.call.kind == "http":
+        """A tool is entered in the sandbox. A call to a server has nowhere private to go but the stand-in."""
+        if self.call.kind == "http" or (self.call.kind == "database" and self.call.method != "sqlite"):
             return replace(self, source="stand-in", buffered=True)
         return replace(self, source="sandbox")
 

@@ -34,6 +34,8 @@ class Explainer:
     """Builds the `Stop` for each way in which a run can leave its cassette."""
 
     def __init__(self, cassette: Cassette, matcher: Matcher) -> None:
+        self.blank_queries: dict[str, None] = {}
+        """The reads that the program made as it started, and that no database answered."""
         self._cassette = cassette
         self._matcher = matcher
         self._path = shlex.quote(cassette.path)
@@ -144,6 +146,9 @@ class Explainer:
         message, remedies = f"Divergence: {headline}.\n\n  {body}", ["fork", "find input"]
         if redacted := redacted_values(self._cassette, n):
             message += f"\n\n{redacted}"
+        if self.blank_queries:
+            message += f"\n\nThese queries got no rows, since they came before the run: {some([*self.blank_queries])}."
+            remedies.append("world")
         if self._cassette.lacks_files:
             remedies.append("workspace")
         if self._cassette.header.block:
@@ -165,7 +170,7 @@ def contrast(what: str, recorded: Json, actual: Json) -> str:
 def _describe(call: Call) -> str:
     if call.kind == "http":
         return f"{call.method} {call.url}"[:200]
-    return f"{call.kind} {call.name}" + (f" {dumps(call.request)[:120]}" if call.kind == "tool" else "")
+    return f"{call.kind} {call.name}" + (f" {dumps(call.request)[:120]}" if call.kind in ("tool", "database") else "")
 
 
 def _times(count: int) -> str:

@@ -111,6 +111,8 @@ def edit_call(edit: Edit, call: Call) -> Call:
     if call.kind == "input":
         example = "1.result.args[0]" if call.name == "input" else f"{edit.step}.result"
         raise BadEdit(f"an input is its step's result, as in {example}=VALUE")
+    if call.kind == "database":
+        raise BadEdit(f"a query is edited by its result, as in {edit.step}.result=[]")
     if call.inferred:
         raise BadEdit(f"{_HAS_RUN}. Edit the model's reply that called it, or capture it with record --tool")
     if edit.part == "reread":
@@ -177,7 +179,8 @@ def answer(call: Call, result: Json, like: Outcome | None = None) -> Outcome:
             return Outcome(status=200, headers=[("content-type", "text/event-stream")], chunks=events)
         return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(api.unstreamed(call.url, result)), False)])
     if call.kind != "http":
-        return Outcome(result, like and types_that_fit(like.types, like.value, result))
+        like = like or Outcome()
+        return Outcome(result, types_that_fit(like.types, like.value, result), details=like.details)
     if not (isinstance(result, dict) and result and set(result) <= {"status", "headers", "body"}) or (
         type(result.get("status", 200)) is not int or not isinstance(result.get("headers", {}), dict)
     ):
@@ -235,7 +238,7 @@ def types_that_fit(types: Json, old: Json, new: Json) -> Json:
 def _error(text: str, call: Call) -> Outcome:
     if call.kind == "input":
         raise BadEdit("an input cannot raise")
-    if call.kind != "tool" and re.fullmatch(r"[45]\d\d", text):
+    if call.kind in ("model", "http") and re.fullmatch(r"[45]\d\d", text):
         body = {"type": "error", "error": {"code": int(text), "message": f"HTTP {text}", "type": "edit"}}
         return Outcome(status=int(text), headers=_JSON, chunks=[dumps(body).encode()])
     if not (match := _EXCEPTION.fullmatch(text)):

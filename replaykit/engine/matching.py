@@ -79,6 +79,8 @@ class Matcher:
         self.unclaimed = dict.fromkeys(cassette.steps)
         self.entered: set[int] = set()
         """Recorded steps whose bodies ran again, so that their children can be asked for."""
+        self.passes_queries = False
+        """Whether a recorded query may be left out. A fork's writes in the background race its fork point."""
         self._cassette = cassette
         self._forms: dict[Step, tuple[int, bool]] = {}
         self._redactor = redactor
@@ -117,7 +119,8 @@ class Matcher:
     def is_optional(self, step: Step) -> bool:
         """Whether a program may pass this step by, and still be the recorded one."""
         is_turn = step.kind == "input" and step.n > 1  # If it is skipped, the next request will show that.
-        return is_turn or step.n in self._cassette.metadata.get(DOWNLOAD, ())
+        is_passed = step.kind == "database" and self.passes_queries
+        return is_turn or is_passed or step.n in self._cassette.metadata.get(DOWNLOAD, ())
 
     def redacted(self, call: Call) -> Call:
         return replace(call, url=self._redactor.text(call.url), body=self._stored(call))

@@ -2,7 +2,7 @@
 
 import re
 
-from replaykit.cassette.format import parse
+from replaykit.cassette.format import dumps, parse
 from replaykit.providers import Json
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
@@ -30,6 +30,7 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 _TIMING_KEY = re.compile(r"(?:^|_)(?:elapsed|duration|took|latency|timestamp|[mc]time|runtime)(?:_|$)|_(?:ms|at)$")
+_UUID = re.compile(r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
 _RULE = re.compile(r"([=_\u2500-])\1+")
 """Test runners pad a line to the terminal's width, so its length follows a duration's."""
 
@@ -50,3 +51,8 @@ def steady(value: Json, key: str = "") -> Json:
 
 def steady_text(text: str) -> str:
     return _RULE.sub(r"\1", _NOISE.sub("", text))
+
+
+def without_ids(value: Json) -> Json:
+    """As `steady`, and without UUIDs, which a library may make from a source that is not recorded."""
+    return parse(_UUID.sub("", dumps(steady(value))))

@@ -38,6 +38,8 @@ class World:
     """Of the contained ones, those that use the user's stand-in."""
     drifted: dict[str, Json] = field(default_factory=dict)
     """By its number, what a step of a served tool gives today, if that is steady. Such a tool runs for its effects."""
+    databases: dict[str, bool] = field(default_factory=dict)
+    """For each private database that the program queried outside its tools, whether it gave the recorded results."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from replaykit.engine import edits
 from replaykit.engine.ambient import RecordedReads
 from replaykit.engine.boundary import Refusal, is_allowed_address
 from replaykit.engine.captured_tools import CapturedTools
+from replaykit.engine.databases import Databases
 from replaykit.engine.decisions import Decision, Stub
 from replaykit.engine.divergence import Explainer, Stop, contrast
 from replaykit.engine.edits import Editor
@@ -44,6 +45,8 @@ class Policy:
         """Set by a program that has no tools of its own to run."""
         self.tools = CapturedTools()
         self.matcher = self._new_matcher(redactor)
+        self.matcher.passes_queries = plan.fork_at is not None or plan.is_rehearsal
+        self.databases = Databases(cassette, plan, self.matcher)
         self.explain = Explainer(cassette, self.matcher)
         self.editor = Editor(plan, cassette)
         # Clients read their keys and hosts long before a breakpoint, so they get a fork's from the start.
@@ -65,7 +68,7 @@ class Policy:
             return self._decide_inside(call, scope, stub)
         if call.offered:
             return self._decide_turn(call, call.offered, scope)
-        placed = self._place(call, scope)
+        placed = self._place_query(call, scope) if call.kind == "database" else self._place(call, scope)
         decision = self._with_edits(placed, call, scope) if isinstance(placed, Decision) else placed
         if not isinstance(decision, Decision):
             return decision
@@ -81,7 +84,9 @@ class Policy:
         if decision.source == "live" and call.api and (fatal := self._errors.fatal(pending, outcome)):
             return fatal
         is_run_again = decision.kept and decision.outcome is None and call.kind in ("tool", "http")
-        if decision.has_drifted and decision.recorded_step:
+        if call.kind == "database" and decision.kept and decision.outcome is None:
+            outcome = self.databases.review(decision, outcome)
+        elif decision.has_drifted and decision.recorded_step:
             outcome = self._as_recorded(decision.recorded_step, outcome)
         elif is_run_again and decision.recorded_step and (recorded := decision.recorded_step.outcome):
             checked = self._compare(decision, decision.recorded_step, recorded, outcome)
@@ -129,6 +134,14 @@ class Policy:
             return replace(stop, remedies=["world", *stop.remedies]) if kind == "socket" else stop
         return self.explain.on_unrecorded_io(kind, names[0], at)
 
+    def on_empty_database(self, database: Call, scope: Scope) -> Stop:
+        """A tool is about to query through a connection that the program opened, and that leads nowhere."""
+        if scope.sandboxed and scope.body:
+            return self._reached_outside(scope.body, database.server)
+        tool = scope.body.call if scope.body else database
+        why = f"it uses the program's own connection to {database.server}, which a rerun does not open"
+        return replace(held(tool.name, tool.request, why), name=database.server, remedies=["world", "allow host"])
+
     def refused(self, refusal: Refusal, tool: PendingStep | None) -> Stop:
         """The kernel stopped something, while this tool was running or outside any."""
         if refusal.kind not in ("socket", "lookup"):
@@ -168,7 +181,8 @@ class Policy:
 
     def is_ordered(self, step: Step) -> bool:
         """Whether its result waits for all that came before it."""
-        return not self.matcher.is_optional(step)
+        # A query is made under its driver's locks, so to make it wait could keep an earlier one from starting.
+        return step.kind != "database" and not self.matcher.is_optional(step)
 
     def left_over(self) -> list[Step]:
         return [step for step in self.matcher.unclaimed if self.is_kept(step) and not self._may_pass(step)]
@@ -193,6 +207,18 @@ class Policy:
         if recorded_step is None and call.effect == "read":
             recorded_step = next(self.matcher.claimed(call), None)
         return Decision(call, recorded_step=recorded_step)
+
+    def _place_query(self, call: Call, scope: Scope) -> Decision | Stop | None:
+        """A query starts no fork: frameworks save their state in the background, on either side of the fork point."""
+        is_fork = self.fork_at is not None
+        step = self.databases.claim(call, scope.lane.name)
+        if step and self.is_kept(step):
+            return Decision(call, recorded_step=step, kept=True)
+        if call.effect == "write" and (is_fork or self.plan.is_rehearsal):
+            return Decision(call, recorded_step=step)
+        if not is_fork or self._owes_kept_step(scope):
+            return self._unmatched(call, step, scope)
+        return Decision(call, recorded_step=step or next(self.matcher.claimed(call), None))
 
     def _claim(self, call: Call, scope: Scope) -> Step | None:
         forms = as_recorded(call, self.cassette) if self.routes.is_at_stand_in(call) else [call]
@@ -223,6 +249,8 @@ class Policy:
         """A fork reads its own writes, so a simulator that knows them takes over from a stale answer."""
         if decision.kept or decision.edits or decision.source not in ("recorded", "today"):
             return False
+        if decision.call.kind == "database":
+            return False
         return self.routes.may_simulate(decision.call) and self.stale.is_stale(decision, decision.outcome or Outcome())
 
     def _unmatched(self, call: Call, recorded_step: Step | None, scope: Scope) -> Decision | Stop | None:
@@ -252,6 +280,8 @@ class Policy:
             return decision.in_private() if self.plan.world else decision
         if self._is_replaced(decision) and call.effect != "local" and not self._runs_for_its_effects(decision):
             return decision.serving(recorded or Outcome())
+        if call.kind == "database":
+            return self.databases.answer(decision)
         if call.effect in RERUN_EFFECTS:
             self.matcher.entered.add(recorded_step.n if recorded_step else 0)
             return decision
@@ -297,6 +327,8 @@ class Policy:
     def _runs_for_its_effects(self, decision: Decision) -> bool:
         """An edited result changes only what the program is told, so the body still runs, unless the edit raises."""
         fails = any(edit.part == "raise" for edit in self.editor.of(decision))
+        if decision.call.kind == "database":
+            return decision.call.effect == "write" and not fails
         may_enter = self.routes.is_contained(decision.call) or bool(
             decision.recorded_step and decision.call.name in self._drifted
         )

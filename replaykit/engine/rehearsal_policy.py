@@ -10,6 +10,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.engine.boundary import Refusal
+from replaykit.engine.databases import REPRODUCED
 from replaykit.engine.decisions import Decision
 from replaykit.engine.divergence import Stop, contrast
 from replaykit.engine.plan import Plan
@@ -44,7 +45,7 @@ class RehearsalPolicy(Policy):
         return super().refused(refusal, tool)
 
     def closing_notes(self) -> dict[str, object]:
-        return {TRIALS: list(self._trials.values())}
+        return {TRIALS: list(self._trials.values()), REPRODUCED: self.databases.reproduced}
 
     def _claim(self, call: Call, scope: Scope) -> Step | None:
         """A fix changes prompts. The recorded replies still lead the program to the same tools."""

@@ -25,6 +25,7 @@ from replaykit.engine.plan import Plan
 from replaykit.engine.policy import Policy, left_open
 from replaykit.engine.redraws import DISCARDED, Redraws, bill_for
 from replaykit.engine.rehearsal_policy import RehearsalPolicy
+from replaykit.engine.rerun_queries import RerunQueries
 from replaykit.engine.run import CONTEXT, Halt, Lane, Number, PendingStep, Run, Scope
 from replaykit.engine.stand_in import StandInUse
 from replaykit.providers import Json
@@ -49,6 +50,7 @@ class Rerun(Run):
         self.cassette = cassette = policy.cassette
         self.value_format = VERSION if cassette.header.source else cassette.header.value_format
         self.boundary = Boundary(sandbox) if sandbox else None
+        self.queries, policy.databases.has_sandbox = RerunQueries(self), sandbox is not None
         self.stop: Stop | None = None
         self.on_stop: Callable[[], None] = lambda: None
         self.private: Callable[[str], str] = lambda text: text
@@ -110,7 +112,9 @@ class Rerun(Run):
 
     def finalize_outcome(self, pending: PendingStep, outcome: Outcome) -> Outcome:
         if pending.outcome is None and pending.call.effect not in RERUN_EFFECTS:
-            is_its_body = pending.decision.source == "sandbox" and not pending.call.inferred
+            is_its_body = (
+                pending.decision.source == "sandbox" and pending.call.kind == "tool" and not pending.call.inferred
+            )
             if (stop := self._refused(pending if is_its_body else None)) and stop.kind != "unwind":
                 raise self._halt_after(pending, outcome, stop)
             pending = self._as_answered(pending)
@@ -150,12 +154,12 @@ class Rerun(Run):
             pending.scope.lane.skip_next_sleep = outcome.failed and (decision.outcome is not None or outcome.edited)
 
     def sanitize(self, call: Call) -> Call:
-        return self._carry_out(self.policy.table.for_real(Decision(call))).call
+        return self.carry_out(self.policy.table.for_real(Decision(call))).call
 
     def on_unrecorded_io(self, kind: str, names: list[str], scope: Scope) -> None:
         is_local_socket = kind == "socket" and self.boundary and self.boundary.would_refuse(names[-1])
         if not (is_local_socket or (self.boundary and kind == "subprocess")):
-            self._carry_out(self.policy.on_unrecorded_io(kind, names, scope, scope.location()))
+            self.carry_out(self.policy.on_unrecorded_io(kind, names, scope, scope.location()))
 
     def variable(self, name: str, reader: str, local: str | None) -> str | None:
         value = super().variable(name, reader, self.policy.variable(name, reader, local))
@@ -234,8 +238,8 @@ class Rerun(Run):
         # A server's command may differ between machines. Then it is known by its place in the order of opening.
         in_order = name
         try:
-            in_order = self._next_metadata(protocol)
-            self._next_metadata(f"{protocol} {name}")
+            in_order = self.next_metadata(protocol)
+            self.next_metadata(f"{protocol} {name}")
         except KeyError:
             name = name if in_order in self._servers else in_order
         self._servers.add(name)
@@ -245,7 +249,7 @@ class Rerun(Run):
         if scope.live:
             return "send"
         try:
-            answer = self._next_metadata(key)
+            answer = self.next_metadata(key)
         except KeyError:
             return "step"  # The policy then finds a divergence in a replay, and reads or holds it in a fork.
         is_answered = "result" in answer or answer.get("error")
@@ -258,7 +262,7 @@ class Rerun(Run):
         called = {call.name for step in steps for call in step.tool_calls}
         return called - {step.name for step in steps if step.kind == "tool" and not step.start.inferred}
 
-    def _next_metadata(self, key: str) -> Any:
+    def next_metadata(self, key: str) -> Any:
         """The values stored under `key` in order, then the last again. Raises KeyError."""
         with self._lock:
             answers = self._metadata_left[self.writer.redactor.text(key)]
@@ -291,11 +295,11 @@ class Rerun(Run):
             self.model_calls[call.name] = call
         if self._stand_in and self.policy.routes.is_at_stand_in(call):
             self._stand_in.note_request(call, scope.body.n if scope.body else None)
-        decision = self._carry_out(self.policy.decide(call, scope, stub))
+        decision = self.carry_out(self.policy.decide(call, scope, stub))
         if decision and decision.outcome is None and not scope.live and call.effect not in RERUN_EFFECTS:
             self._check_boundary(decision)
         if decision and decision.source == "simulated" and decision.outcome is None:
-            return self._carry_out(self.simulate(decision))
+            return self.carry_out(self.simulate(decision))
         is_entered = decision and decision.source == "sandbox"
         if decision and is_entered and (body := self.private(decision.call.body)) != decision.call.body:
             return replace(decision, call=replace(decision.call, body=body))
@@ -306,13 +310,13 @@ class Rerun(Run):
         decision = pending.decision
         with self._lock:
             if pending.n in self.policy.left_sandbox:
-                decision = self._carry_out(self.simulate(decision.to_simulate()))
+                decision = self.carry_out(self.simulate(decision.to_simulate()))
             elif self._stand_in and self._stand_in.was_used_by(pending.n, is_confined=decision.source == "sandbox"):
                 decision = replace(decision, source="stand-in")
             self._answered_by[pending.n] = decision
         return replace(pending, decision=decision)
 
-    def _carry_out(self, decided: T | Stop) -> T:
+    def carry_out(self, decided: T | Stop) -> T:
         """Raise a `Stop`, and pass anything else through."""
         if isinstance(decided, Stop):
             raise OutsideSandbox if decided.kind == "unwind" else self.halt(decided)
@@ -321,9 +325,9 @@ class Rerun(Run):
     def _check_boundary(self, decision: Decision) -> None:
         """Report earlier refusals now, before a model call is paid for or the next tool is blamed for them."""
         if not any(pending.decision.source == "sandbox" for pending in self._open.values()):
-            self._carry_out(self._refused(None))
+            self.carry_out(self._refused(None))
         call = decision.call
-        is_entered = decision.source == "sandbox" and not call.inferred
+        is_entered = decision.source == "sandbox" and call.kind == "tool" and not call.inferred
         if is_entered and call.effect != "read" and self.boundary and (connections := self.boundary.open_connections()):
             raise self.halt(left_open(call.name, call.request, connections))
 

@@ -22,6 +22,7 @@ from replaykit.cassette.interaction import Call, Effect, Outcome
 from replaykit.cassette.writer import TOO_LARGE, Writer
 from replaykit.engine.captured_tools import CapturedTools
 from replaykit.engine.decisions import Decision, Stub
+from replaykit.engine.queries import Queries
 from replaykit.engine.standard_input import END_OF_INPUT, StandardInput
 from replaykit.engine.unseen_tools import InferredSteps
 
@@ -35,6 +36,8 @@ MAX_OUTPUT = 1 << 20
 
 CONTEXT = "arguments left out of"
 """Followed by a tool's name, the metadata key for the arguments that are left out of its steps."""
+STARTUP = "setup"
+"""In a rerun, the lane of what runs before the recorded block or entry point."""
 DOWNLOAD = "download"
 """The metadata key for a step that fills a cache, which a rerun may not ask for again."""
 
@@ -81,6 +84,10 @@ class Scope:
     """The outermost step that makes this scope live."""
     sandboxed: bool = False
     """Inside a tool that runs in the sandbox, and must reach nothing outside it."""
+
+    @property
+    def is_startup(self) -> bool:
+        return self.lane.name.partition(".")[0] == STARTUP
 
     def location(self) -> str | None:
         return user_code.location(frame) if (frame := user_code.user_frame()) else self.lane.at
@@ -137,6 +144,7 @@ class Run:
         self.tools = CapturedTools()
         self.inferred = InferredSteps()
         self.stdin = StandardInput()
+        self.queries = Queries(self)
         self.on_subprocess: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         """Called as each step ends."""

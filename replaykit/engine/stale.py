@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
+from replaykit.cassette import statements
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.interaction import Call, Outcome
@@ -15,7 +16,9 @@ from replaykit.engine import jsonpath
 from replaykit.engine.acknowledgements import is_acknowledgement
 from replaykit.engine.decisions import Decision
 from replaykit.engine.plan import World
+from replaykit.engine.queries import USED_BY
 from replaykit.providers import Json
+from replaykit.providers.json_access import obj
 
 _READING = ("GET", "HEAD", "OPTIONS")
 
@@ -41,6 +44,8 @@ class StaleReads:
     def __init__(self, cassette: Cassette, world: World | None) -> None:
         self.found: list[dict[str, Json]] = []
         self.writes: list[Write] = []
+        self._queries: list[Write] = []
+        """Writes to a database, outside any tool."""
         self._cassette, self._world = cassette, world or World()
         self._methods: dict[str, set[str]] = {}
         """For each tool, those of the HTTP requests that it made in the recording."""
@@ -54,17 +59,24 @@ class StaleReads:
     def note(self, decision: Decision, outcome: Outcome, edited: Outcome) -> None:
         """A call gave `outcome`, and the program gets `edited`."""
         call = decision.call
-        if call.kind not in ("tool", "http") or call.effect not in ("read", "write"):
+        if call.kind not in ("tool", "http", "database") or call.effect not in ("read", "write"):
             return
         if not (decision.kept or edited.edited) and self.is_stale(decision, outcome):
             self.add(call.name, call.request)
         was_made_to_fail = edited.edited and edited.failed and decision.outcome is not None
         if self.may_write(call) and not was_made_to_fail:
             step = decision.recorded_step or decision.reworded_step
-            self.writes.append(Write(call, outcome, step, _place(decision)))
+            if call.kind != "database":
+                self.writes.append(Write(call, outcome, step, _place(decision)))
+            else:
+                self._queries.append(Write(call, outcome, decision.recorded_step, _place(decision)))
 
     def is_stale(self, decision: Decision, outcome: Outcome) -> bool:
         call, recorded_step, place = decision.call, decision.recorded_step, _place(decision)
+        if call.kind == "database" and call.effect == "write":
+            return False  # What it returns is about its own rows.
+        if self._misses_a_query(call, recorded_step, place):
+            return True
         if place in ("sandbox", "stand-in") or decision.source == "today":
             # It sees what the fork really did there, but not the writes that the fork was only told of.
             unseen = ("nowhere", "stand-in") if place == "real" else ("nowhere",)
@@ -72,15 +84,48 @@ class StaleReads:
             if place == "real" or (place == "sandbox" and recorded_step):
                 missed = (write for write in missed if not _is_before(write.recorded_step, recorded_step))
             missed = (write for write in missed if not (place == "sandbox" and self.is_outside(write.call)))
-            return any(_is_about(write.call, call, outcome) for write in missed)
+            return any(self._is_about(write.call, call, outcome) for write in missed)
         if not (recorded_step and decision.source == "recorded" and self._may_read(call, outcome)):
             return False
         new = [w for w in self.writes if not _is_before(w.recorded_step, recorded_step) or _is_quoted(w, outcome)]
         # A command's text does not say which files it changes, so any change in the sandbox counts.
         return any(
-            not self.is_outside(call) if write.place == "sandbox" else _is_about(write.call, call, outcome)
+            not self.is_outside(call)
+            if write.place == "sandbox" and not self._share_a_database(write.call, call)
+            else self._is_about(write.call, call, outcome)
             for write in (*new, *self._left_out(recorded_step))
         )
+
+    def _misses_a_query(self, call: Call, read: Step | None, place: Place) -> bool:
+        """Whether the program's own writes to these tables or keys are not those that the answer has seen."""
+        if call.kind != "database" and not self._subjects(call):
+            return False
+        if place == "nowhere":
+            made = {write.recorded_step for write in self._queries}
+            steps = (s for s in self._cassette.steps if s.kind == "database" and s.start.effect == "write")
+            missed = [step.asked for step in steps if read and step.n < read.n and step not in made]
+            missed += (write.call for write in self._queries if not _is_before(write.recorded_step, read))
+        else:
+            unmade = (write for write in self._queries if write.place == "nowhere")
+            missed = [write.call for write in unmade if place != "real" or write.recorded_step is None]
+        return any(self._is_about(write, call, Outcome()) for write in missed)
+
+    def _is_about(self, write: Call, read: Call, outcome: Outcome) -> bool:
+        if not self._share_a_database(write, read):
+            return _share_a_value(write, read, outcome)
+        written, asked = self._subjects(write), self._subjects(read)
+        is_same_system = write.method == read.method or "" in (write.method, read.method)
+        return is_same_system and (not (written and asked) or bool(written & asked))
+
+    def _share_a_database(self, *calls: Call) -> bool:
+        """Whether one is a query, and it is known which tables or keys the other uses."""
+        is_known = all(call.kind == "database" or self._subjects(call) for call in calls)
+        return is_known and any(call.kind == "database" for call in calls)
+
+    def _subjects(self, call: Call) -> frozenset[str]:
+        if call.kind == "database":
+            return statements.of_request(call.request).subjects
+        return frozenset().union(*self._cassette.metadata.get(f"{USED_BY} {call.name}", ()))
 
     def _left_out(self, read: Step) -> list[Write]:
         """The recording's writes before this read that the fork has not made."""
@@ -107,6 +152,8 @@ class StaleReads:
         return bool(result) and result is not True and not is_acknowledgement(result, _values(call))
 
     def is_outside(self, call: Call) -> bool:
+        if call.kind == "database":
+            return call.method != "sqlite"
         return call.kind == "http" or call.name in self._methods or call.name in self._world.outside
 
 
@@ -128,7 +175,7 @@ def _is_quoted(write: Write, read: Outcome) -> bool:
     return any(isinstance(text, str) and text and dumps(text)[1:-1] in result for text in old)
 
 
-def _is_about(write: Call, read: Call, outcome: Outcome) -> bool:
+def _share_a_value(write: Call, read: Call, outcome: Outcome) -> bool:
     """Whether they may concern the same thing: they share a value, or one of them names nothing."""
     written, asked = _values(write), _values(read)
     result = outcome.body if read.kind == "http" else dumps(outcome.value)
@@ -136,7 +183,8 @@ def _is_about(write: Call, read: Call, outcome: Outcome) -> bool:
 
 
 def _values(call: Call) -> set[str]:
-    given = jsonpath.scalars(parse(call.body) if call.body else None)
+    request = parse(call.body) if call.body else None
+    given = jsonpath.scalars(obj(request).get("parameters") if call.kind == "database" else request)
     if call.kind == "http":
         url = urlsplit(call.url)
         given += [url.netloc, *re.split("[/&=]", f"{url.path}&{url.query}")]

@@ -8,7 +8,14 @@ from replaykit.experiments.doubts import Score
 from replaykit.experiments.probes import Probe, UnrecordedCall, as_json, distinct
 from replaykit.text import plural
 
-_LISTS = {"stubbed": "stub", "today": "today", "sandboxed": "sandbox", "stand_in": "stand-in", "simulated": "simulated"}
+_LISTS = {
+    "stubbed": "stub",
+    "today": "today",
+    "sandboxed": "sandbox",
+    "stand_in": "stand-in",
+    "simulated": "simulated",
+    "absorbed": "absorbed",
+}
 """Each list of calls, and the source of its steps."""
 
 
@@ -68,6 +75,8 @@ class Basis(_Positional):
     """Tool calls that ran in a fork's private world."""
     stand_in: list[UnrecordedCall] = field(default_factory=list)
     simulated: list[UnrecordedCall] = field(default_factory=list)
+    absorbed: list[UnrecordedCall] = field(default_factory=list)
+    """New writes to a database, which were acknowledged and not sent."""
     simulation: Simulation | None = None
     stale: list[UnrecordedCall] = field(default_factory=list)
     """Answers that a fork's own writes or question may have outdated. A probe that fails after one is inconclusive."""

@@ -11,6 +11,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Effect
 from replaykit.engine import noise
 from replaykit.engine.boundary import address_of
+from replaykit.engine.databases import REPRODUCED
 from replaykit.engine.divergence import redacted_values
 from replaykit.engine.plan import Plan, World
 from replaykit.engine.rehearsal_policy import TRIALS, Trial
@@ -66,7 +67,7 @@ class Rehearsal:
     @property
     def by_stand_in(self) -> list[Step]:
         """The recorded steps that used the stand-in when they were made again."""
-        steps = self.run.steps if self.run else []
+        steps = [step for step in self.run.steps if step.kind != "database"] if self.run else []
         return [self.cassette.step(s.n) for s in steps if s.source == "stand-in" and s.n in self.cassette.by_number]
 
     @property
@@ -153,6 +154,7 @@ def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = Fa
             passed = {cassette.step(trial.step).name for trial in rehearsal.trials if trial.result == "same"}
             contained = [name for name in contained if name in passed]
             world = World(contained, served, list(dict.fromkeys([*outside, *by_stand_in])), by_stand_in)
+            world.databases.update(rehearsal.run.metadata.get(REPRODUCED, [{}])[-1] if rehearsal.run else {})
             unkept = _unkept_by_tools(rehearsal, world, base, pool)
             return replace(rehearsal, world=world, unkept=unkept, had_stand_in=has_stand_in, mismatch=mismatch)
         for trial in failed:

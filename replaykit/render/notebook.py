@@ -36,6 +36,7 @@ _ROWS = 100
 _LONGEST = 5000
 _MESSAGES = 20
 _KINDS = {"input": PLAIN, "model": "56,139,253", "tool": "163,113,247", "http": "18,165,148"}
+_KINDS["database"] = PLAIN
 _COLOURS = {"yes": GOOD, "survived": GOOD, "not_failed": GOOD, "no": BAD, "broke": BAD, "high": BAD, "low": PLAIN}
 _COLOURS |= {"pass": GOOD, "fail": BAD}
 _DIFFERENCES = {

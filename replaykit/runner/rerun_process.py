@@ -24,7 +24,7 @@ from replaykit.engine import edits, stand_in
 from replaykit.engine.boundary import Refusal
 from replaykit.engine.divergence import Stop
 from replaykit.engine.rerun import Rerun, policy_for
-from replaykit.engine.run import Halt, Lane, Scope
+from replaykit.engine.run import STARTUP, Halt, Lane, Scope
 from replaykit.recording import snapshots, start
 from replaykit.recording.programs import Program
 from replaykit.runner import forkserver, starting_files
@@ -164,7 +164,7 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, P
     except Halt:
         finish(1, None)
     # What ran before a block or an entry point was not recorded, and must not use up what was.
-    lane = Lane("setup") if run.awaits_start else Lane()
+    lane = Lane(STARTUP) if run.awaits_start else Lane()
     supervise(run, Scope(run, lane), program, args, tools, finish, functools.partial(enter, run))
 
 

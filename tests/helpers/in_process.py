@@ -32,6 +32,7 @@ def install(program, folder, monkeypatch):
 
 def record(program, path):
     header = {"id": "recorded", "created": 0, "program": {"kind": "script", "target": "agent.py"}, "hash_seed": 0}
+    header["value_format"] = Run.value_format
     _run(Run(writer.Writer(writer.create(path), path, Redactor({}), header)), program)
     return load(path)
 

@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from replaykit.cassette.codec import arrays, responses, rows, standard
+from replaykit.cassette.codec import arrays, packed, responses, rows, standard
 from replaykit.cassette.codec.base import Codec, under
 
 T = TypeVar("T")
 
 FORMAT_1 = [responses.HTTPX, *standard.CODECS]
-_BUILT_IN = [*standard.SINCE_FORMAT_2, *arrays.CODECS, *rows.CODECS, *responses.CODECS, *FORMAT_1]
+_BUILT_IN = [packed.CODEC, *standard.SINCE_FORMAT_2, *arrays.CODECS, *rows.CODECS, *responses.CODECS, *FORMAT_1]
 
 _registered: dict[type, Codec] = {}
 _fitting: weakref.WeakKeyDictionary[type, list[Codec]] = weakref.WeakKeyDictionary()

@@ -27,13 +27,19 @@ def _columns(plain: Any) -> tuple[tuple[str, ...], tuple[Any, ...]]:
 def _cursor(names: tuple[str, ...]) -> Any:
     """A sqlite3.Row can take its names only from a cursor."""
     quoted = (name.replace('"', '""') for name in names)
-    with contextlib.closing(_load("sqlite3").connect(":memory:")) as database:
-        return database.execute("select " + ", ".join(f'null as "{name}"' for name in quoted) + " limit 0")
+    sqlite3 = _load("sqlite3")
+    with contextlib.closing(sqlite3.Connection(":memory:")) as database:  # These classes, since a run hooks the rest.
+        return sqlite3.Cursor(database).execute(
+            "select " + ", ".join(f'null as "{name}"' for name in quoted) + " limit 0"
+        )
+
+
+def sqlite_row(cls: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return cls(_cursor(names), values)
 
 
 def _sqlite_row(cls: Any, plain: Any, _: About) -> Any:
-    names, values = _columns(plain)
-    return _load("sqlite3").Row(_cursor(names), values)
+    return sqlite_row(cls, *_columns(plain))
 
 
 def _sqlalchemy_parts(value: Any) -> Parts:

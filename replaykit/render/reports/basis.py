@@ -22,7 +22,7 @@ def show(console: Console, answer: Basis) -> None:
         console.print(Text(printable(answer.simulation.summary), "yellow"))
     _listed(console, "May be stale, after a fork's own writes or question", answer.stale)
     really_run = {"Answered by the stand-in": answer.stand_in, "Run in each fork's private world": answer.sandboxed}
-    for heading, calls in really_run.items():
+    for heading, calls in (really_run | {"Absorbed, and sent to no database": answer.absorbed}).items():
         if names := list(dict.fromkeys(call.name for call in calls)):
             console.print(printable(f"{heading}: {some(names, 10)}."))
 

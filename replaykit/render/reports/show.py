@@ -18,7 +18,7 @@ from replaykit.render.step_text import plain, said, source
 from replaykit.text import one_line, plural, printable
 
 OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", None: "bold yellow"}
-_KIND_STYLES = {"input": "white", "model": "cyan", "tool": "magenta", "http": "blue"}
+_KIND_STYLES = {"input": "white", "model": "cyan", "tool": "magenta", "http": "blue", "database": "green"}
 _NOTES = {"source": "Not in the source:", "call": "Not in the source: the result of", "error": "Error in"}
 
 
