@@ -4,6 +4,7 @@ A secret that was seen once, in a header or a variable, is remembered and replac
 turns up. Redacting twice changes nothing, because a replayed program sends placeholders back.
 """
 
+import functools
 import os
 import re
 from bisect import bisect_right
@@ -36,6 +37,14 @@ _ESCAPE = re.compile(r"\\++(?:u[0-9a-fA-F]{4}|[nrtbf/])?")
 _CACHED_CHARACTERS = 16 << 20
 _FEW_LESSONS = 30
 """Looking for more secrets than this costs as much as scanning anew."""
+_SHORT = 200
+_MOST_HARMLESS = 10_000
+
+
+@functools.lru_cache(maxsize=16)
+def _harmless(exempt: frozenset[str], rules: tuple[str, ...]) -> set[str]:
+    """Short texts in which these settings find nothing. Runs share it, since a server's all have the same names."""
+    return set()
 
 
 class _Memory(dict[T, str]):
@@ -68,6 +77,7 @@ class Redactor:
         self._exempt = {name.lower() for name in exempt}
         self._known = KnownValues()
         self._personal = PersonalData(personal)
+        self._harmless = _harmless(frozenset(self._exempt), tuple(personal))
         self._words = _Memory(self._scan)
         self._pieces = _Memory(self._scan)
         self._headers = _Memory[tuple[str, str]](lambda header: self._header(header[0].lower(), header[1]))
@@ -82,7 +92,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Names, keys and headers come up again and again, so short texts are remembered."""
-        return self._words[text] if len(text) < 200 else self._scan(text)
+        return self._words[text] if len(text) < _SHORT else self._scan(text)
 
     def request(self, text: str) -> str:
         """Like `text`, but scans each message of a growing history only once."""
@@ -178,7 +188,14 @@ class Redactor:
         return may and self._known.stand_ins.get(value, stand_in) == stand_in
 
     def _scan(self, text: str) -> str:
-        return _apply(text, self._changes(text))
+        if len(text) < _SHORT and text in self._harmless and not any(self._known.find(text)):
+            return text
+        changes = self._changes(text)
+        if not changes and len(text) < _SHORT:
+            if len(self._harmless) > _MOST_HARMLESS:
+                self._harmless.clear()
+            self._harmless.add(text)
+        return _apply(text, changes)
 
     def _forget_stale_pieces(self) -> None:
         """Those with a secret that was learnt after they were scanned."""
