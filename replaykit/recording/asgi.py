@@ -49,14 +49,14 @@ async def exchange(
         if message["type"] == "http.disconnect":
             reply.note_disconnect("receive")
         elif request:
-            request.add(message.get("body", b""), is_last=not message.get("more_body"))
+            request.add(message.get("body") or b"", is_last=not message.get("more_body"))
         return message
 
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":
             message = {**message, "headers": list(message.get("headers", ()))}  # They may be an iterator.
             reply.head(message["status"], _decoded(message["headers"]))
-        reply.add(bytes(message.get("body", b"")))
+        reply.add(bytes(body) if isinstance(body := message.get("body"), bytes | bytearray | memoryview) else b"")
         # Before it is sent, because servers report a disconnect as soon as the reply is over.
         if message["type"].endswith((".body", "send")) and not (message.get("more_body") or reply.has_client_left):
             reply.is_complete = True
@@ -92,7 +92,10 @@ def _head(scope: Message) -> Head:
 
 
 def _decoded(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers]
+    def text(given: bytes) -> str:
+        return given.decode("latin-1") if isinstance(given, bytes) else str(given)  # Some servers take text too.
+
+    return [(text(name).lower(), text(value)) for name, value in headers]
 
 
 def _holders(scope: Message) -> list[Callable[[object], bool]]:

@@ -1,6 +1,7 @@
 """Follow a run's reply as it is sent, and end the run when it has been."""
 
 import logging
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -39,11 +40,11 @@ class Reply:
         self.status: int | None = None
         self.is_stream = False
         self.is_complete = False
-        self.has_client_left = False
         self.sends = 0
         """How often the program has begun to send something."""
         self.is_sending = False
-        self.lowest_failing_status = 500
+        self.is_failure: Callable[[int], bool] = lambda status: status >= 500
+        self._notice: Notice | None = None
         self._on_finish = on_finish
         self._scope = Scope(run)
         self._headers: Headers = []
@@ -51,6 +52,10 @@ class Reply:
         self._size = 0
         self._ending = threading.Lock()
         run.began_warm = True
+
+    @property
+    def has_client_left(self) -> bool:
+        return self._notice is not None
 
     @contextmanager
     def producing(self) -> Iterator[None]:
@@ -89,24 +94,24 @@ class Reply:
 
     def note_disconnect(self, notice: Notice) -> None:
         if not (self.has_client_left or self.is_complete or self._ending.locked()):
-            self.has_client_left = True
+            self._notice = notice
             how_far = {"sends": self.sends, "steps": self.run.steps, "while_sending": self.is_sending}
             self.run.put_metadata(DISCONNECT, {"notice": notice} | how_far)
 
     def end(self, error: BaseException | None = None, output: str | None = None, fault: str | None = None) -> None:
         """Only the first call counts. `output` takes the place of what was sent, and `fault` fails the run."""
-        if error is not None and self.is_stream and is_cancellation(error):
+        if error is not None and self.is_stream and _comes_from_outside(error):
             self.note_disconnect("close" if isinstance(error, GeneratorExit) else "cancel")
         # A rerun that was stopped is ended by its process, once the program has unwound.
         if self.run.is_stopped or not self._ending.acquire(blocking=False):
             return
-        if error is not None and self.has_client_left and _is_from_disconnect(error):
+        if error is not None and self._notice and _is_from_disconnect(error, self._notice):
             error = None
         has_reply = self.is_stream or self.status is not None
         exit_status, why = ending_of(error)
         with scopes.entered(Scope(self.run, live=True, silent=True)):
             output = self._text() if has_reply else output
-        if why is None and self.status and self.status >= self.lowest_failing_status:
+        if why is None and self.status and self.is_failure(self.status):
             why = f"HTTP {self.status}: {' '.join((output or '')[:300].split())}".removesuffix(": ")
         if has_reply:
             state = "disconnected" if self.has_client_left else self.status or ("error" if error else "sent")
@@ -127,12 +132,20 @@ class Reply:
 
 
 def _size_of(piece: bytes | Event) -> int:
-    return _BYTES_OF_A_PIECE + len(piece if isinstance(piece, bytes) else piece.data)
+    return _BYTES_OF_A_PIECE + len(piece.data if isinstance(piece, Event) else piece)
 
 
-def _is_from_disconnect(error: BaseException) -> bool:
+def _comes_from_outside(error: BaseException) -> bool:
+    """Whether the program was closed or cancelled. A CancelledError that only leaks from a task of its own is a bug."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and isinstance(error, asyncio.CancelledError) and asyncio._get_running_loop():
+        return bool((task := asyncio.current_task()) and task.cancelling())
+    return is_cancellation(error)
+
+
+def _is_from_disconnect(error: BaseException, notice: Notice) -> bool:
     """Each framework has a class of its own, such as Starlette's ClientDisconnect."""
     if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_from_disconnect, error.exceptions))
-    is_named = "ClientDisconnect" in type(error).__name__
-    return is_named or is_cancellation(error) or isinstance(error, BrokenPipeError | ConnectionResetError)
+        return all(_is_from_disconnect(each, notice) for each in error.exceptions)
+    is_servers = notice == "send" and isinstance(error, OSError)
+    return is_servers or is_cancellation(error) or "ClientDisconnect" in type(error).__name__

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 
 from replaykit import signals
 from replaykit.capture.http.exchange import decompressed
+from replaykit.capture.steps import outcome_of
 from replaykit.cassette.format import dumps, parse, to_text
 from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.engine.run import Run, Scope
@@ -25,6 +26,7 @@ WIRE = "request wire"
 """The metadata key for a `Wire`."""
 
 MAX_BODY = 8 << 20
+_LONGEST_SPELLING = 256 << 10
 
 Format = Literal["json", "form", "text", "binary"]
 
@@ -134,12 +136,12 @@ class RequestStep:
         text, is_binary = to_text(b"".join(chunks))
         body: Json = text or None
         format: Format = "binary" if is_binary else "text"
-        if not is_binary and isinstance(value := parse(text), dict | list):
+        if not is_binary and isinstance(value := parse(text), dict | list) and _can_be_stored(value):
             body, format = value, "json"
         elif not is_binary and "x-www-form-urlencoded" in media and "=" in text:
             body, format = fields_of(text := redactor.text(f"?{text}")[1:]), "form"
         is_spelled = format == "form" or (format == "json" and text != dumps(body))
-        spelling = self._safe_spelling(text, body, format) if is_spelled else None
+        spelling = self._safe_spelling(text, body, format) if is_spelled and len(text) <= _LONGEST_SPELLING else None
         query = self._safe_spelling(self._query, fields_of(self._query), "form")
         return body, Wire(format, query, spelling, is_whole, is_gzip and not left)
 
@@ -148,6 +150,12 @@ class RequestStep:
         redactor = self._run.writer.redactor
         safe, text = redactor.value(value), redactor.text(text)
         return text if text and parsed(text, format) == safe else None
+
+
+def _can_be_stored(value: Json) -> bool:
+    """JSON that is nested too deeply, or that holds NaN, is kept as text."""
+    stored = outcome_of(value)
+    return not (stored.lost or stored.types)
 
 
 def parsed(text: str, format: Format) -> Json:

@@ -18,7 +18,7 @@ from replaykit.engine.rerun import Rerun
 from replaykit.recording import apps, asgi, wsgi
 from replaykit.recording.asgi import RERUN, Message, Receive, Send
 from replaykit.recording.programs import Program
-from replaykit.recording.replies import TAG, Reply
+from replaykit.recording.replies import Reply
 from replaykit.recording.requests import Connection
 from replaykit.runner import entry_calls, recorded_request
 from replaykit.runner.disconnects import Disconnect
@@ -48,8 +48,7 @@ def _begin(run: Rerun) -> Reply:
     run.claim_start(run.awaits_start)
     reply = Reply(run)
     # If the app now turns the request away, its answer is what explains the steps that are left over.
-    if run.plan.fork_at is None and run.cassette.tags.get(TAG, "").startswith(("2", "3")):
-        reply.lowest_failing_status = 400
+    reply.is_failure = lambda status: status >= (400 if run.policy.left_over() else 500)
     return reply
 
 

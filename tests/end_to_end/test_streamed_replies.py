@@ -118,15 +118,14 @@ def test_memory_is_bounded_however_long_the_request_and_the_reply(store):
         sizes.append(len(message.get("body", b"")))
 
     async def app(scope, receive, send):
-        async def reading():
-            message = await receive()
-            return message | {"body": message["body"] * (1 << 20)}
+        async def sending(message):
+            await send(message | {"body": bytearray(message.get("body", b""))})  # Each a new object.
 
-        await echo(scope, reading, send)
+        await echo(scope, receive, sending)
 
     middleware = replaykit.ASGIMiddleware(app, store)
     tracemalloc.start()
-    asyncio.run(call(middleware, bodies=[b"."] * 100, send=send))
+    asyncio.run(call(middleware, bodies=[b"." * (1 << 20)] * 100, send=send))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
@@ -171,6 +170,30 @@ def test_a_server_that_raises_for_a_client_that_left_gets_its_error_back_and_the
         asyncio.run(call(replaykit.ASGIMiddleware(echo, store), bodies=[b"a", b"b", b"c"], send=send))
 
     assert [(run.tags["reply"], run.outcome) for run in cassettes(store)] == [("disconnected", "pass")]
+
+
+def test_a_cancellation_is_a_disconnect_only_if_it_comes_from_outside(store):
+    async def app(scope, receive, send):
+        waiting = asyncio.get_running_loop().create_future()
+        (asyncio.current_task() if scope["path"] == "/outside" else waiting).cancel()
+        await waiting
+
+    for path in ("/outside", "/leaked"):
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(call(replaykit.ASGIMiddleware(app, store), path=path))
+
+    assert [(run.tags["reply"], run.outcome) for run in cassettes(store)] == [
+        ("disconnected", "pass"),
+        ("error", "fail"),
+    ]
+
+
+@pytest.mark.parametrize("body", [b"[" * 300 + b"]" * 300, b'{"a": NaN}', b'{"a": "\\ud800"', b"\xff\x00"])
+def test_an_odd_body_is_served_and_kept_as_text(store, body):
+    sent = asyncio.run(call(replaykit.ASGIMiddleware(echo, store), bodies=[body], query=b"\xff=%zz&&"))
+
+    assert sent[-1]["body"] == body
+    assert [run.step(1).result["body"] for run in cassettes(store)] == [body.decode("latin-1")]
 
 
 def test_a_request_that_the_server_starts_while_sending_a_reply_has_a_run_of_its_own(store):
