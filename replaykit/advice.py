@@ -57,6 +57,7 @@ class Wording:
         "start model": "Start it, or name another with {model_url}.",
         "wait": "Try again later, or with fewer {jobs}.",
         "set key": "Set its API key in the environment, or REPLAYKIT_MODEL_KEY with {model_url}.",
+        "sign in": "Give this machine the credentials that the program would use here, or name another {model_url}.",
         "trust host": "If you trust it, give it as {model_url} and set REPLAYKIT_MODEL_KEY.",
         "check account": "Check the account's credit and limits, or name another model with {model_url}.",
         "check request": "Check {model}, {model_url} and any edit of the request.",

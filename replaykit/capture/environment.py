@@ -24,11 +24,18 @@ from replaykit.engine.run import Run, Scope
 _MACHINES_OWN = re.compile(
     r"(PYTHON|LD_|DYLD_|REPLAYKIT_|PYTEST_|XDG_|SSL|OPENSSL_|CONDA|VIRTUAL_ENV|GIT_|NODE_|BASH_|COVERAGE_).*"
     r"|.*(_PROXY|CA_BUNDLE|CA_CERTS|_CERT_FILE|_CERT_DIR)"
+    r"|AWS_((DEFAULT_)?PROFILE|CONFIG_FILE|SHARED_CREDENTIALS_FILE)"
     r"|PATH|HOME|NETRC|PWD|SHELL|TMPDIR|TERM|COLUMNS|LINES|NO_COLOR|EDITOR|PAGER|BROWSER",
     re.IGNORECASE,
 )
 _SPELLED = re.compile(r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["'](\w+)["']""")
-_SDKS = {"openai": ("OPENAI_", "AZURE_OPENAI_"), "anthropic": ("ANTHROPIC_",), "google.genai": ("GEMINI_", "GOOGLE_")}
+_SDKS = {
+    "openai": ("OPENAI_", "AZURE_OPENAI_"),
+    "anthropic": ("ANTHROPIC_",),
+    "google.genai": ("GEMINI_", "GOOGLE_"),
+    "botocore": ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID"),
+    "ollama": ("OLLAMA_HOST",),
+}
 
 _Environ: Any = type(os.environ)
 _get, _set, _delete, _iterate = (getattr(_Environ, f"__{name}__") for name in ("getitem", "setitem", "delitem", "iter"))

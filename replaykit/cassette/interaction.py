@@ -24,8 +24,8 @@ IN_MEMORY = ":memory:"
 RERUN_EFFECTS: tuple[Effect, ...] = ("local", "agent")
 """The effects of tools whose bodies run again in a replay."""
 
-# Every API marks a call by a key or type that ends so: tool_calls, function_call, functionCall, tool_use.
-_CALL_ENDINGS = ('all"', 'alls"', '_use"')
+# Every API marks a call by a key or type that ends so: tool_calls, function_call, functionCall, tool_use, toolUse.
+_CALL_ENDINGS = ('all"', 'alls"', '_use"', 'lUse"')
 _ESCAPED_LETTER = re.compile(r"\\u00[4-7]")
 _TOOL_ERROR = "ToolError"
 

@@ -52,7 +52,7 @@ class RecordedReads:
             return recorded
         if recorded is None:
             # Live calls need this machine's key, and must go where this machine would send it.
-            is_needed = local and (secrets.is_secret_setting(name, local) or "://" in local)
+            is_needed = local and (secrets.is_secret_setting(name, local) or "://" in local or name == "OLLAMA_HOST")
             return local if is_needed else None
         # dotenv loads a key only if the variable is unset, so it must not see the placeholder.
         return local if PLACEHOLDER in recorded and (local or reader == "dotenv") else recorded

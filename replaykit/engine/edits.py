@@ -17,6 +17,7 @@ from replaykit.engine.selectors import Cues, Positions, Selector
 from replaykit.engine.standard_input import USER
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
+from replaykit.providers.base import plain_refusal
 
 _TARGET = rf"(?P<step>.+?)\.(?P<part>result|request|text)(?P<path>(?:{jsonpath.SEGMENT})*)"
 _EXCEPTION = re.compile(r"(?P<name>(?:[a-z_]\w*\.)*[A-Z]\w*)(?:: ?(?P<message>.*)|\((?P<argument>.*)\))?", re.S)
@@ -176,7 +177,7 @@ def answer(call: Call, result: Json, like: Outcome | None = None) -> Outcome:
             raise BadEdit("a model's result is its JSON body; to change what it says, use STEP.text=VALUE")
         if api.is_streamed(call.url, call.request):
             events = [to_bytes(event, False) for event in api.stream(result)]
-            return Outcome(status=200, headers=[("content-type", "text/event-stream")], chunks=events)
+            return Outcome(status=200, headers=[("content-type", api.stream_type)], chunks=events)
         return Outcome(status=200, headers=_JSON, chunks=[to_bytes(dumps(api.unstreamed(call.url, result)), False)])
     if call.kind != "http":
         like = like or Outcome()
@@ -239,8 +240,8 @@ def _error(text: str, call: Call) -> Outcome:
     if call.kind == "input":
         raise BadEdit("an input cannot raise")
     if call.kind in ("model", "http") and re.fullmatch(r"[45]\d\d", text):
-        body = {"type": "error", "error": {"code": int(text), "message": f"HTTP {text}", "type": "edit"}}
-        return Outcome(status=int(text), headers=_JSON, chunks=[dumps(body).encode()])
+        headers, body = APIS[call.api].refusal(int(text)) if call.api else ([], plain_refusal(int(text)))
+        return Outcome(status=int(text), headers=_JSON + headers, chunks=[dumps(body).encode()])
     if not (match := _EXCEPTION.fullmatch(text)):
         return Outcome(error=exceptions.named("RuntimeError", text))
     message = match["message"] or (match["argument"] or "").strip("\"'")

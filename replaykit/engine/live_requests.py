@@ -16,7 +16,13 @@ from replaykit.engine import jsonpath
 from replaykit.engine.plan import Plan
 from replaykit.providers import APIS, Json
 
-_PROVIDERS = ("api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com")
+# Hosts that no stranger can own. Not all of amazonaws.com or azure.com, where anyone can rent a name.
+_PROVIDERS = re.compile(
+    r"api\.(openai|anthropic)\.com|ollama\.com|login\.microsoftonline\.com"
+    r"|(generativelanguage|([a-z\d-]+-)?aiplatform|oauth2|sts)\.googleapis\.com"
+    r"|bedrock-(runtime(-fips)?|mantle)\.[a-z]{2}(-[a-z]+)+-\d\.(amazonaws\.com|api\.aws)"
+)
+_OLLAMAS_PORT = 11434
 
 # Headers that name the account behind a key, such as OpenAI-Organization. Beside another key they are refused.
 _ACCOUNT_HEADER = re.compile(
@@ -30,14 +36,14 @@ class RequestRewriter:
     """Rewrites the requests that a fork really sends."""
 
     def __init__(self, plan: Plan, cassette: Cassette, local: Mapping[str, str], redactor: Redactor) -> None:
-        self.keyless: set[str] = set()
-        """Hosts that were sent no key, because only the cassette names them."""
+        self.keyless: dict[str, tuple[str, str]] = {}
+        """For each host that was sent no working key: why, as a clause, and the remedy."""
         self._plan = plan
         self._cassette = cassette
         self._local = local
         self._redactor = redactor
         self._served: list[tuple[Call, list[str], Outcome]] = []
-        self._trusted: dict[tuple[str, str], bool] = {}
+        self._trusted: dict[tuple[str, bool], bool] = {}
         changes_request = any(edit.part in ("request", "self-check", "reword") for edit in plan.edits)
         self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
@@ -62,19 +68,39 @@ class RequestRewriter:
         if plan.model_url:
             call, key = self._without_keys(call), self._local.get("REPLAYKIT_MODEL_KEY")
             return replace(call, url=target, headers=[*call.headers, *(api.key_headers(target, key) if key else ())])
-        if not self._is_trusted(call):
-            self.keyless.add(urlsplit(url).netloc)
+        if not self.is_trusted(call):
+            self.note_distrust(call)
             return self._without_keys(call)
         return call
 
     def http_call(self, call: Call) -> Call | None:
         """None if the call would carry a key to a host that only the cassette names."""
-        call = replace(call, url=self._local_url(call.url))
+        call = self.at_local_url(call)
         words = [(name, value) for name, value in call.headers if PLACEHOLDER not in value]
         has_key = any(secrets.is_secret_setting(*header) for header in words) or any(
             self._redactor.text(text) != text for text in (call.url, call.body, *(value for _, value in words))
         )
-        return None if has_key and not self._is_trusted(call) else call
+        return None if has_key and not self.is_trusted(call) else call
+
+    def at_local_url(self, call: Call) -> Call:
+        return replace(call, url=self._local_url(call.url))
+
+    def is_trusted(self, call: Call, in_results: bool = False) -> bool:
+        """Whether it may carry a key. `in_results` distrusts a host that only a recorded result names, too."""
+        host, in_results = host_of(call), in_results or call.kind == "model"
+        if (host, in_results) not in self._trusted:
+            self._trusted[host, in_results] = (
+                bool(_PROVIDERS.fullmatch(host))
+                or not self._cassette_names(host, in_results)
+                or any(_names(text, host) for text in self._local_words())
+            )
+        return self._trusted[host, in_results]
+
+    def note_distrust(self, call: Call) -> None:
+        self.keyless[host_of(call)] = "only the cassette names that host", "trust host"
+
+    def note_unauthorized(self, call: Call, why: str) -> None:
+        self.keyless[host_of(call)] = why, "sign in"
 
     def _earlier(self, reply_id: str) -> tuple[Json, Json] | None:
         for call, pieces, outcome in reversed(self._served):
@@ -85,10 +111,10 @@ class RequestRewriter:
     def _local_url(self, url: str) -> str:
         """The program was given production's URLs, so that its requests match. It would use its own."""
         for name, recorded in self._cassette.environment.items():
-            if recorded and "://" in recorded and self._local.get(name):
-                base = recorded.rstrip("/")
-                if url.startswith(base) and url[len(base) : len(base) + 1] in "/?":
-                    return self._local[name].rstrip("/") + url[len(base) :]
+            if recorded and "://" in (base := _as_url(name, recorded)) and self._local.get(name):
+                rest = url.removeprefix(base)
+                if rest != url and rest[:1] in "/?":
+                    return _as_url(name, self._local[name]) + rest
         return url
 
     def _without_keys(self, call: Call) -> Call:
@@ -103,16 +129,6 @@ class RequestRewriter:
         ]
         return replace(call, url=url.geturl(), headers=headers, body=self._redactor.request(call.body))
 
-    def _is_trusted(self, call: Call) -> bool:
-        host = urlsplit(call.url).netloc.rpartition("@")[2].lower()
-        if (host, call.kind) not in self._trusted:
-            self._trusted[host, call.kind] = (
-                host in _PROVIDERS
-                or not self._cassette_names(host, in_results=call.kind == "model")
-                or any(_names(text, host) for text in self._local_words())
-            )
-        return self._trusted[host, call.kind]
-
     def _cassette_names(self, host: str, in_results: bool) -> bool:
         given = [value for name, value in self._cassette.environment.items() if value != self._local.get(name)]
         steps = self._cassette.steps
@@ -125,8 +141,19 @@ class RequestRewriter:
 
     def _local_words(self) -> Iterator[str]:
         yield from self._plan.trusted_args
-        yield from self._local.values()
+        yield from (_as_url(name, value) for name, value in self._local.items())
         yield from user_code.user_sources()
+
+
+def host_of(call: Call) -> str:
+    return urlsplit(call.url).netloc.rpartition("@")[2].lower()
+
+
+def _as_url(name: str, value: str) -> str:
+    """Ollama's variable may leave out the scheme and the port."""
+    if name == "OLLAMA_HOST" and "://" not in value:
+        value = f"http://{value}" if re.search(r":\d+", value) else f"http://{value}:{_OLLAMAS_PORT}"
+    return value.rstrip("/")
 
 
 def _extended(headers: Headers, added: dict[str, str]) -> Headers:

@@ -17,7 +17,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call
 from replaykit.cassette.redaction.pii import TOKEN
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
-from replaykit.engine import jsonpath, noise
+from replaykit.engine import jsonpath, noise, tokens
 from replaykit.engine.run import DOWNLOAD
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
@@ -84,6 +84,7 @@ class Matcher:
         self._cassette = cassette
         self._forms: dict[Step, tuple[int, bool]] = {}
         self._redactor = redactor
+        self._for_credentials = {s for s in cassette.steps if s.kind == "http" and tokens.gets_credentials(s.asked)}
         self._waiting: dict[tuple[str, str], dict[Step, None]] = defaultdict(dict)
         self._claimed: dict[tuple[str, str], list[Step]] = defaultdict(list)
         for step in cassette.steps:
@@ -120,7 +121,9 @@ class Matcher:
         """Whether a program may pass this step by, and still be the recorded one."""
         is_turn = step.kind == "input" and step.n > 1  # If it is skipped, the next request will show that.
         is_passed = step.kind == "database" and self.passes_queries
-        return is_turn or is_passed or step.n in self._cassette.metadata.get(DOWNLOAD, ())
+        return (
+            is_turn or step in self._for_credentials or is_passed or step.n in self._cassette.metadata.get(DOWNLOAD, ())
+        )
 
     def redacted(self, call: Call) -> Call:
         return replace(call, url=self._redactor.text(call.url), body=self._stored(call))

@@ -7,14 +7,15 @@ import contextlib
 import random
 import time
 from collections import Counter
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from urllib.parse import urlsplit
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.engine.divergence import Stop
+from replaykit.engine.live_requests import host_of
 from replaykit.engine.run import PendingStep
 from replaykit.providers import APIS, errors
 from replaykit.providers.errors import ModelError
@@ -44,7 +45,7 @@ def is_limited(step: Step) -> bool:
 class ModelErrors:
     """Follows the errors of one rerun's live model calls, and says when they should end it."""
 
-    def __init__(self, cassette: Cassette, keyless: set[str]) -> None:
+    def __init__(self, cassette: Cassette, keyless: Mapping[str, tuple[str, str]]) -> None:
         self._steps = [step for step in cassette.steps if step.start.api in APIS]
         self._keyless = keyless
         self._tries: Counter[str] = Counter()
@@ -58,7 +59,7 @@ class ModelErrors:
     def fatal(self, pending: PendingStep, outcome: Outcome) -> Stop | None:
         """Take note of a live call, and say why the run should stop, if retrying is no use."""
         call, seconds = pending.call, time.monotonic() - pending.began
-        host = urlsplit(call.url).netloc.rpartition("@")[2]
+        host = host_of(call)
         error = error_of(call, outcome) or self._missing_answer(call, outcome)
         if outcome.error:
             why = f"The model at {host} could not be reached ({exceptions.describe(outcome.error)})."
@@ -75,7 +76,8 @@ class ModelErrors:
             why = f"The model at {host} answered {outcome.status}{said}."
             remedy = _REMEDIES.get(error.kind, "check request")
             if error.kind == "key" and host in self._keyless:
-                why, remedy = f"{why} It was sent no key, because only the cassette names that host.", "trust host"
+                cause, remedy = self._keyless[host]
+                why = f"{why} It was sent no key, because {cause}."
             is_transient = error.kind == "server"  # A rate limit has been waited out for as long as is any use.
         stop = self._unresolved[call.body] = Stop("model", why, pending.n, remedies=[remedy])
         self._tries[call.body] += 1

@@ -14,11 +14,13 @@ from replaykit.cassette.format import VERSION
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.cassette.writer import Writer
+from replaykit.engine import earlier_releases
 from replaykit.engine.boundary import Boundary, Sandbox
 from replaykit.engine.decisions import Decision, Stub
 from replaykit.engine.divergence import Stop
 from replaykit.engine.fork_table import held
 from replaykit.engine.imported.policy import ImportPolicy
+from replaykit.engine.live_credentials import LiveCredentials
 from replaykit.engine.model_errors import Retries
 from replaykit.engine.ordering import STALL_SECONDS, Order, Stalled
 from replaykit.engine.plan import Plan
@@ -26,7 +28,7 @@ from replaykit.engine.policy import Policy, left_open
 from replaykit.engine.redraws import DISCARDED, Redraws, bill_for
 from replaykit.engine.rehearsal_policy import RehearsalPolicy
 from replaykit.engine.rerun_queries import RerunQueries
-from replaykit.engine.run import CONTEXT, Halt, Lane, Number, PendingStep, Run, Scope
+from replaykit.engine.run import CAPTURED, CONTEXT, Halt, Lane, Number, PendingStep, Run, Scope
 from replaykit.engine.stand_in import StandInUse
 from replaykit.providers import Json
 
@@ -51,6 +53,8 @@ class Rerun(Run):
         self.value_format = VERSION if cassette.header.source else cassette.header.value_format
         self.boundary = Boundary(sandbox) if sandbox else None
         self.queries, policy.databases.has_sandbox = RerunQueries(self), sandbox is not None
+        self.credentials: LiveCredentials = LiveCredentials(policy, writer.redactor)
+        self.unknown_apis = earlier_releases.unknown_apis(cassette)
         self.stop: Stop | None = None
         self.on_stop: Callable[[], None] = lambda: None
         self.private: Callable[[str], str] = lambda text: text
@@ -86,6 +90,17 @@ class Rerun(Run):
                     self.stop = replace(self.stop, remedies=[each for each in self.stop.remedies if each != "world"])
                 self.on_stop()
             return Halt(self.stop.message)
+
+    def begin(self, call: Call, scope: Scope, stub: Stub | None = None) -> PendingStep | None:
+        with self._lock:
+            if not scope.live and (made_up := self.credentials.made_up(call)):
+                return PendingStep(self, scope, 0, call, Decision(call).serving(made_up))
+        return super().begin(call, scope, stub)
+
+    def captures(self, client: str) -> bool:
+        # An earlier release listed the client's connections as uncaptured.
+        had_sockets = any(entry.kind == "socket" for entry in self.cassette.missed)
+        return (client in self.cassette.metadata.get(CAPTURED, ()) or not had_sockets) and super().captures(client)
 
     def claim_start(self, name: str) -> bool:
         is_start = name == self.awaits_start
@@ -123,7 +138,7 @@ class Rerun(Run):
         if isinstance(reviewed, Stop):
             raise self._halt_after(pending, outcome, reviewed)
         self._check_reply(pending, reviewed)
-        return reviewed
+        return self.credentials.with_ticket(pending.decision, reviewed)
 
     def pauses(self, pending: PendingStep, outcome: Outcome | None, blocks_loop: bool = False) -> Iterator[float]:
         recorded_step = pending.decision.recorded_step

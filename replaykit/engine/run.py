@@ -21,6 +21,7 @@ from replaykit.cassette.format import MAX_BODY, VERSION
 from replaykit.cassette.interaction import Call, Effect, Outcome
 from replaykit.cassette.writer import TOO_LARGE, Writer
 from replaykit.engine.captured_tools import CapturedTools
+from replaykit.engine.credentials import Credentials
 from replaykit.engine.decisions import Decision, Stub
 from replaykit.engine.queries import Queries
 from replaykit.engine.standard_input import END_OF_INPUT, StandardInput
@@ -38,6 +39,8 @@ CONTEXT = "arguments left out of"
 """Followed by a tool's name, the metadata key for the arguments that are left out of its steps."""
 STARTUP = "setup"
 """In a rerun, the lane of what runs before the recorded block or entry point."""
+CAPTURED = "captured clients"
+"""The metadata key for those that earlier releases did not capture, and that this run used."""
 DOWNLOAD = "download"
 """The metadata key for a step that fills a cache, which a rerun may not ask for again."""
 
@@ -143,6 +146,9 @@ class Run:
         self.cutter = Cutter()
         self.tools = CapturedTools()
         self.inferred = InferredSteps()
+        self.credentials = Credentials()
+        self.unknown_apis: Collection[str] = ()
+        """The model APIs whose calls are plain HTTP steps, as they were in the recording."""
         self.stdin = StandardInput()
         self.queries = Queries(self)
         self.on_subprocess: Callable[[], None] = lambda: None
@@ -193,6 +199,11 @@ class Run:
     def begin_telemetry(self, call: Call, scope: Scope) -> PendingStep | None:
         """As `begin`, for a request to a telemetry service, which is never written to the cassette."""
         return None
+
+    def captures(self, client: str) -> bool:
+        """Whether to make steps of the requests of a client that earlier releases did not capture."""
+        self._note_once("aside", (CAPTURED, client), key=CAPTURED, value=client)
+        return True
 
     def accepts_large_upload(self, name: str) -> bool:
         """Whether to read and `begin` a request that no cassette can hold. If not, the adapter simply sends it."""
@@ -456,7 +467,7 @@ class Run:
         source = None if pending.decision.source == "live" else pending.decision.source
         self.writer.end(pending.n, outcome, time=self._clock(), source=source, hooked=hooked)
 
-    def _note_once(self, line: str, key: tuple[str, ...], **fields: str) -> None:
+    def _note_once(self, line: str, key: tuple[str, ...], /, **fields: str) -> None:
         with self._lock:
             if (line, *key) not in self._noted and len(self._noted) < 1000:
                 self._noted.add((line, *key))

@@ -20,7 +20,8 @@ class CostLimit:
     def __init__(self, cassette: Cassette, plan: Plan, dollars: float, other_models: list[str]) -> None:
         """Raises ReplaykitError if the price of the run's models, or of these others, is not known."""
         bills = recorded_bills(cassette, plan)
-        if unknown := [m for m in (*(bill.model for bill in bills.values()), *other_models) if not prices.is_known(m)]:
+        unknown = [bill.model for bill in bills.values() if not bill.has_price]
+        if unknown := unknown + [model for model in other_models if not prices.is_known(model)]:
             raise ReplaykitError(
                 f"{wording().given('max_cost')} cannot be kept to, since the price of {unknown[0]} is not known. "
                 f"Limit the question with {option('samples')}, {option('budget')} or {option('max_tokens')} instead."

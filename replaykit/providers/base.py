@@ -62,6 +62,9 @@ class Api(ABC):
     """
 
     name: str
+    stream_type = "text/event-stream"
+    """The content type of what `stream` gives."""
+    is_self_hosted = False
     _endpoint: re.Pattern[str]
 
     @abstractmethod
@@ -129,6 +132,10 @@ class Api(ABC):
     def _set_result(self, holder: Object, text: str) -> None:
         holder["content"] = text
 
+    def tool_definitions(self, request: Json) -> Json:
+        """The part of a request that describes its tools to the model."""
+        return at(request, "tools")
+
     @abstractmethod
     def tools(self, request: Json) -> dict[str, Json]:
         """The JSON Schema of each tool that the program offers to run, by name."""
@@ -195,13 +202,21 @@ class Api(ABC):
         """A finished response that says what `reply` does. Its thinking is left out, for want of a signature."""
 
     def is_streamed(self, url: str, request: Json) -> bool:
-        """Whether the request asks for server-sent events."""
+        """Whether the request asks for a stream of events."""
         return at(request, "stream") is True
 
     def unstreamed(self, url: str, response: Json) -> Json:
-        """The body that gives `response` to a request that does not ask for server-sent events."""
+        """The body that gives `response` to a request that does not ask for a stream of events."""
         return response
 
     @abstractmethod
     def stream(self, response: Json) -> list[str]:
-        """An unstreamed response as the server-sent events that the SDK expects."""
+        """An unstreamed response as the events that the SDK expects."""
+
+    def refusal(self, status: int) -> tuple[list[tuple[str, str]], Json]:
+        """The headers to add, and the body, that make the SDK raise its own error for this status."""
+        return [], plain_refusal(status)
+
+
+def plain_refusal(status: int) -> Json:
+    return {"type": "error", "error": {"code": status, "message": f"HTTP {status}", "type": "edit"}}

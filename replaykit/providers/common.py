@@ -49,6 +49,11 @@ def joined(texts: Iterable[str], role: str = "user") -> str:
     return ("" if role == "assistant" else "\n").join(filter(None, texts))
 
 
+def noted(prompt: str, note: str) -> str:
+    """For an API that takes one text in place of messages."""
+    return f"{prompt}\n\n{note}" if prompt else note
+
+
 def text_of(content: Json, role: str = "user") -> str:
     """Content given as a string or as typed parts, with a marker for each part that is not text."""
     return joined(map(_part_text, content if isinstance(content, list) else [content]), role)
@@ -89,8 +94,9 @@ def error_in(response: Json) -> Json:
         response = response[0]  # Google wraps errors in a list, on its OpenAI-compatible routes too.
     if error := at(response, "error") or at(response, "detail"):
         return error
-    if "error" in (at(response, "type"), at(response, "object")) or string(response, "message"):
-        return {"code": at(response, "code"), "message": string(response, "message") or "error"}
+    message = string(response, "message") or string(response, "Message")  # AWS uses both.
+    if "error" in (at(response, "type"), at(response, "object")) or message:
+        return {"code": at(response, "code"), "message": message or "error"}
     return None
 
 

@@ -37,7 +37,8 @@ def rebase(url: str, endpoint: str, base: str, is_whole: bool) -> str:
     elif not (is_whole or route.endswith("/invocations")):
         if not (re.search(VERSION + "(/|$)", route) or is_deployment(base)):
             # Google serves several versions side by side. Other version numbers mean nothing on another server.
-            preview = re.search(r"/v1(alpha|beta)\d*(?=/)", path(url)) if colon else None
+            is_googles = colon or endpoint == "/interactions"
+            preview = re.search(r"/v1(alpha|beta)\d*(?=/)", path(url)) if is_googles else None
             route += preview[0] if preview else "/v1"
         route += quote(endpoint, safe="/:@")
     wanted = [*_PORTABLE, "api-version"] if is_deployment(base) else _PORTABLE

@@ -5,16 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from time import sleep
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
+from replaykit.capture.http import direct
+from replaykit.cassette.codec import exceptions
 from replaykit.cassette.interaction import Call, Outcome
+from replaykit.engine.credentials import Credentials
+from replaykit.engine.decisions import Decision
+from replaykit.engine.live_requests import host_of
 from replaykit.engine.model_errors import Retries, error_of
 from replaykit.providers import APIS, Usage, common
 from replaykit.text import one_line
 
 _LONGEST_REPLY = 2000
 """In tokens. A small model may go on for ever."""
-_OF_THE_OLD_BODY = ("content-length", "transfer-encoding", "host", "accept-encoding", "idempotency-key")
 
 
 class NoAnswer(Exception):
@@ -27,16 +30,21 @@ class Answer(NamedTuple):
 
 
 def ask(
-    like: Call, model: str, prompt: str, seconds: float, cleared: Callable[[Call], Call] = lambda call: call
+    like: Call,
+    model: str,
+    prompt: str,
+    seconds: float,
+    cleared: Callable[[Call], Call] = lambda call: call,
+    credentials: Credentials | None = None,
 ) -> Answer:
     """`like` is a model call, whose API, URL and headers are used. `cleared` makes a call fit to send."""
     api = APIS[like.api or ""]
-    headers = [(name, value) for name, value in like.headers if name.lower() not in _OF_THE_OLD_BODY]
+    headers = [(name, value) for name, value in like.headers if name.lower() != "idempotency-key"]
 
     def send(settings: dict[str, int]) -> tuple[Call, Outcome]:
         url, request = api.with_model(like.url, api.question(like.request, prompt, **settings), model)
         call = cleared(replace(like, name=model, url=url, headers=headers, body=json.dumps(request)))
-        return call, _sent(call, seconds)
+        return call, _sent(call, seconds, credentials or Credentials())
 
     call, outcome = send({"temperature": 0, "max_tokens": _LONGEST_REPLY})
     if outcome.status == 400:  # Reasoning models refuse both settings.
@@ -48,24 +56,18 @@ def ask(
     return Answer(reply.text, common.usage_or_estimate(api, call.request, reply))
 
 
-def _sent(call: Call, seconds: float) -> Outcome:
-    import httpx  # Here, because most probes find their answers in the cache.
-
+def _sent(call: Call, seconds: float, credentials: Credentials) -> Outcome:
     retries = Retries()
     while True:
-        try:
-            response = httpx.post(call.url, content=call.body.encode(), headers=call.headers, timeout=seconds)
-        except httpx.TimeoutException:
-            raise NoAnswer(f"{_where(call)} had not answered after {seconds:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise NoAnswer(f"{_where(call)} could not be reached ({type(error).__name__}: {error})") from None
-        outcome = Outcome(
-            status=response.status_code, headers=response.headers.multi_items(), chunks=[response.content]
-        )
+        outcome = direct.send(credentials.authorized(Decision(call), direct.send), seconds)
+        if outcome.error and "Timeout" in outcome.error["classes"][0]:
+            raise NoAnswer(f"{_where(call)} had not answered after {seconds:g} s")
+        if outcome.error:
+            raise NoAnswer(f"{_where(call)} could not be reached ({exceptions.describe(outcome.error)})")
         if (pause := retries.pause_after(call, outcome)) is None:
             return outcome
         sleep(pause)
 
 
 def _where(call: Call) -> str:
-    return f"{call.name} at {urlsplit(call.url).netloc.rpartition('@')[2]}"
+    return f"{call.name} at {host_of(call)}"

@@ -17,7 +17,7 @@ from replaykit.engine.rerun import Rerun
 from replaykit.engine.run import Halt
 from replaykit.engine.standard_input import USER, answer_in
 from replaykit.providers import APIS, Json
-from replaykit.providers.json_access import at, string
+from replaykit.providers.json_access import string
 from replaykit.simulation import client, free_text, tools
 from replaykit.simulation.examples import Example, recorded_calls
 from replaykit.simulation.person import Person
@@ -112,7 +112,7 @@ class Simulator:
                 raise self._run.halt(stop)
             boundary = self._run.boundary
             with scopes.suspended(), boundary.during("request") if boundary else contextlib.nullcontext():
-                text, usage = client.ask(like, model, prompt, self._seconds, self._cleared)
+                text, usage = client.ask(like, model, prompt, self._seconds, self._cleared, self._run.credentials)
             self._run.put_metadata(SPENT, {"model": model, **vars(usage)})
             return text
 
@@ -150,10 +150,11 @@ class Simulator:
     def _definition(self, name: str) -> Json:
         """As the program now describes the tool to its model."""
         for call in self._run.model_calls.values():
-            if name in (offered := APIS[call.api or ""].tools(request := call.request)):
-                leaves = jsonpath.leaves(at(request, "tools"))
+            api, request = APIS[call.api or ""], call.request
+            if name in (offered := api.tools(request)):
+                leaves = jsonpath.leaves(definitions := api.tool_definitions(request))
                 named = [path[:-1] for path, leaf in leaves if leaf == name and path[-1:] == ("name",)]
-                about = next((_at(request["tools"], path) for path in named), None)
+                about = next((_at(definitions, path) for path in named), None)
                 return {"name": name, "description": string(about, "description"), "parameters": offered[name]}
         return None
 

@@ -80,7 +80,12 @@ def read_gemini(client, streamed):
     return ("".join(chunk.text or "" for chunk in chunks), calls, usage and (usage.total_token_count - output, output))
 
 
-READERS = dict(zip(APIS, (read_chat, read_responses, read_anthropic, read_gemini), strict=True))
+READERS = {
+    "openai-chat": read_chat,
+    "openai-responses": read_responses,
+    "anthropic": read_anthropic,
+    "gemini": read_gemini,
+}
 
 
 def client_for(name, url):
@@ -93,7 +98,7 @@ def client_for(name, url):
     return openai.OpenAI(base_url=url + "/v1", api_key="test", max_retries=0)
 
 
-@pytest.fixture(scope="module", params=APIS)
+@pytest.fixture(scope="module", params=READERS)
 def api(request):
     return APIS[request.param]
 

@@ -159,7 +159,7 @@ ANSWERS = {
 REPLY = Reply("Checking.", "Hm.", (CALL,), Usage(20, 8), None, "r1")
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 
-every_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+every_api = pytest.mark.parametrize("api", URLS, ids=lambda api: api.name)
 
 
 @every_api

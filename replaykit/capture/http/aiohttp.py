@@ -61,7 +61,7 @@ class _Middleware:
         while exchange.must_send:
             with exchange.sending():
                 await exchange.apause()
-                response = await send(await _outgoing(request, exchange.changed))
+                response = await send(await _outgoing(request, exchange.outgoing()))
                 undone = "content-encoding" if self._decompresses else None
                 exchange.head(response.status, [pair for pair in _pairs(response.headers) if pair[0].lower() != undone])
                 if exchange.streams:

@@ -6,7 +6,7 @@ pieces that hold a key of interest are read.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
@@ -60,8 +60,10 @@ def is_telemetry(url: SplitResult, headers: Headers) -> bool:
     return False
 
 
-def of(method: str, url: str, headers: Headers, body: bytes, cutter: Cutter) -> tuple[Call, Offered]:
-    """The call, and the tools that it offers a model."""
+def of(
+    method: str, url: str, headers: Headers, body: bytes, cutter: Cutter, unknown: Container[str] = ()
+) -> tuple[Call, Offered]:
+    """The call, and the tools that it offers a model. A call to one of the `unknown` APIs is plain HTTP."""
     try:
         cut, binary = cutter.cut(body), False
     except UnicodeDecodeError:
@@ -71,10 +73,12 @@ def of(method: str, url: str, headers: Headers, body: bytes, cutter: Cutter) -> 
     outline = "".join(cut.pieces[index] for index in cut.notable)
     # An API's other keys seldom stand in the middle of a history, but may.
     api = providers.detect(method, url, outline) or providers.detect(method, url, text)
+    if api and api.name in unknown:
+        api = None
     if api:
         call = Call("model", _model(api, url, outline, text), text, "read", method, url, headers, binary, api.name)
     else:
-        effect: Effect = "read" if providers.only_reads(method, url) else "write"
+        effect: Effect = "read" if providers.only_reads(method, url, outline) else "write"
         call = Call("http", name(method, url), text, effect, method, url, headers, binary)
     vars(call)["pieces"] = cut.pieces
     return call, _offered(api, cut, text) if api else iter(())

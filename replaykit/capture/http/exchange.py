@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from replaykit import signals
 from replaykit.capture import plain_functions
-from replaykit.capture.http import classify
+from replaykit.capture.http import classify, direct
 from replaykit.capture.steps import asleep, await_turn, is_cancellation, outcome_of, wait
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.codec.base import name_of
@@ -25,9 +25,11 @@ from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.writer import TOO_LARGE
 from replaykit.engine import scope as scopes
 from replaykit.engine.run import Halt, PendingStep, Scope
+from replaykit.providers import event_stream
 from replaykit.providers.json_access import as_text
 
 _FRAMING = ("content-length", "transfer-encoding")
+_SENT = "sent"
 
 
 def is_watched() -> bool:
@@ -46,7 +48,7 @@ def begin(method: str, url: str, headers: Headers, body: bytes, errors: Any = No
     scope = scopes.current()
     if scope is None or scope.silent:
         return None
-    call, offered = classify.of(method, url, headers, body, scope.run.cutter)
+    call, offered = classify.of(method, url, headers, body, scope.run.cutter, scope.run.unknown_apis)
     if classify.is_telemetry(urlsplit(url), headers):
         pending = scope.run.begin_telemetry(call, scope)
     else:
@@ -80,7 +82,7 @@ class Exchange:
         self._answer = pending.outcome
         self._response = Outcome()
         self._size = 0
-        self._closed = False
+        self._closed = self._was_sent = False
         self._refusal: Outcome | None = None
         self._pause = 0.0
         self.must_send = pending.outcome is None
@@ -92,10 +94,19 @@ class Exchange:
         return not (self._served.error or self._served.ended)
 
     @property
-    def changed(self) -> tuple[str, str, Headers, bytes] | None:
-        """The method, URL, headers and body to send, unless the program's own request is to go."""
-        call = self._pending.call
-        if not (self._refusal or self._is_changed):
+    def failed_to_send(self) -> bool:
+        """Whether the error to be raised came before the adapter reported `sent`."""
+        outcome = self._served
+        return outcome.status is None and outcome.error is not None and not outcome.error.get(_SENT)
+
+    def sent(self) -> None:
+        """For a client whose errors in sending and in receiving come out of different calls."""
+        self._was_sent = True
+
+    def outgoing(self) -> tuple[str, str, Headers, bytes] | None:
+        """The method, URL, headers and body to send just now, unless the program's own request is to go."""
+        call = self._pending.run.credentials.authorized(self._pending.decision, direct.send)
+        if call is self._pending.call and not (self._refusal or self._is_changed):
             return None
         stale = (*_FRAMING, "host")
         headers = [(name, value) for name, value in call.headers if name.lower() not in stale]
@@ -172,13 +183,13 @@ class Exchange:
         return self._head()
 
     def chunks(self) -> Iterator[bytes]:
-        yield from self._served.chunks
+        yield from self._body()
         with self._ending(exhausted=True):
             wait(self._pending, self._answer)
         self._raise_error()
 
     async def achunks(self) -> AsyncIterator[bytes]:
-        for chunk in self._served.chunks:
+        for chunk in self._body():
             yield chunk
         with self._ending(exhausted=True):
             await await_turn(self._pending, self._answer)
@@ -199,6 +210,14 @@ class Exchange:
     def _served(self) -> Outcome:
         assert self._answer is not None
         return self._answer
+
+    def _body(self) -> list[bytes]:
+        chunks = self._served.chunks
+        return event_stream.to_frames(chunks) if self._has_events(self._served.headers) else chunks
+
+    def _has_events(self, headers: Headers) -> bool:
+        """Whether this is a model's reply in AWS's binary frames, which are stored as text."""
+        return bool(self._pending.call.api) and event_stream.is_in(headers)
 
     def _must_resend(self) -> bool:
         """Whether the request is to be sent again: after a rate limit, or for another draw."""
@@ -222,7 +241,7 @@ class Exchange:
         # Keep Content-Length as recorded if the body was cut short. HEAD and 304 replies have one and no body.
         if outcome.error or outcome.ended or self._pending.call.method == "HEAD" or outcome.status == 304:
             return outcome.status, outcome.headers
-        length = str(sum(map(len, outcome.chunks)))
+        length = str(sum(map(len, self._body())))
         headers = [(name, length if name.lower() == "content-length" else value) for name, value in outcome.headers]
         return outcome.status, headers
 
@@ -262,6 +281,8 @@ class Exchange:
 
     def _outcome(self, error: BaseException | None, early: bool) -> Outcome:
         ending = outcome_of(error=error) if error else Outcome(ended="closed" if early else None)
+        if ending.error and self._was_sent:
+            ending = replace(ending, error=ending.error | {_SENT: True})
         if self._refusal and ending.ended == "cancelled":  # The program's own time limit ran out during our wait.
             return replace(self._refusal, ended="cancelled")
         status, lost = self._response.status, TOO_LARGE if self._size > MAX_BODY and self.streams else ending.lost
@@ -269,6 +290,8 @@ class Exchange:
             headers, chunks = decompressed(self._response.headers, self._response.chunks)
         except BodyTooLarge:
             headers, chunks, lost = [], [], TOO_LARGE
+        if self._has_events(headers):
+            chunks = event_stream.to_text(chunks)
         return Outcome(error=ending.error, status=status, headers=headers, chunks=chunks, ended=ending.ended, lost=lost)
 
 

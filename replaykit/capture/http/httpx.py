@@ -82,7 +82,7 @@ class _Transport:
         return exchanges.begin(request.method, str(request.url), request.headers.multi_items(), body, self._httpx)
 
     def _outgoing(self, exchange: Exchange, request: Any) -> tuple[Any, Any]:
-        if (changed := exchange.changed) is None:
+        if (changed := exchange.outgoing()) is None:
             return self._inner, request
         method, url, headers, body = changed
         request = self._httpx.Request(method, url, headers=headers, content=body, extensions=request.extensions)

@@ -90,7 +90,7 @@ class _Attempt:
         """Make the call. Returns the response, if the program is to get the real one."""
         with exchange.sending():
             exchange.pause()
-            response = self.send(exchange.changed)
+            response = self.send(exchange.outgoing())
             exchange.head(response.status, list(response.headers.items()))
             if exchange.streams:
                 setattr(response, _EXCHANGE, exchange)

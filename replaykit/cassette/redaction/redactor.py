@@ -28,7 +28,8 @@ T = TypeVar("T", str, tuple[str, str])
 Change = tuple[int, int, str]
 
 _DELTA = re.compile(
-    r'"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content)": ?"((?:[^"\\]++|\\.)*+)"'
+    r'"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|input|response|generation'
+    r'|outputText)": ?"((?:[^"\\]++|\\.)*+)"'
 )
 _STAND_IN = re.compile(f"({PLACEHOLDER}|{TOKEN.pattern})")
 _ONE_VALUE = re.compile(r"[^\s\"\\]{1,4096}")

@@ -175,7 +175,8 @@ class Wording:
 
 def _instructions(step: Step) -> list[str]:
     """The sentences of its tools' descriptions, and of its system prompt."""
-    described = jsonpath.leaves(at(step.request, "tools"))
+    api = APIS.get(step.start.api or "")
+    described = jsonpath.leaves(api.tool_definitions(step.request) if api else None)
     texts = [leaf for path, leaf in described if path[-1:] == ("description",) and isinstance(leaf, str)]
     texts += (message.text for message in step.messages if message.role == "system")
     sentences = (sentence.strip() for text in texts for sentence in _SENTENCE_END.split(text))

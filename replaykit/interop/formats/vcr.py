@@ -15,7 +15,7 @@ from replaykit.cassette.format import MAX_BODY, MAX_NESTING, to_bytes
 from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.interop import chat, json_files, tool_pairing
 from replaykit.interop.trace import Trace, TraceFile, TraceStep, Unreadable, given, last_reply
-from replaykit.providers import APIS, Json, Message
+from replaykit.providers import APIS, Json, Message, event_stream
 from replaykit.providers.json_access import Object, at, first, obj
 from replaykit.text import one_line, plural
 
@@ -68,7 +68,8 @@ def write(cassette: Cassette) -> tuple[bytes, list[Step]]:
     steps, requests, responses = [], [], []
     for step in cassette.steps:
         if (outcome := step.outcome) and outcome.status and not step.incomplete:
-            call, body = step.asked, b"".join(outcome.chunks)
+            call, has_events = step.asked, step.kind == "model" and event_stream.is_in(outcome.headers)
+            body = b"".join(event_stream.to_frames(outcome.chunks) if has_events else outcome.chunks)
             headers = dict(call.headers) or ({"content-type": "application/json"} if call.kind == "model" else {})
             # vcrpy has an absent body as empty under httpx and as None elsewhere, and tells the two apart.
             sent = to_bytes(call.body, call.binary) or (b"" if "httpx" in headers.get("user-agent", "") else None)
@@ -138,7 +139,10 @@ def _exchange(interaction: Object) -> tuple[Call, Outcome]:
     received = _unpacked(response["body"]["string"] or b"", dict(headers).get("content-encoding", ""))
     status = int(at(answered, "status", "code") or answered["status_code"])
     call, _ = classify.of(request.method.upper(), request.uri, _without_framing(_headers(asked)), sent, Cutter())
-    return call, Outcome(status=status, headers=_without_framing(headers), chunks=[received] if received else [])
+    chunks = [received] if received else []
+    if call.api and event_stream.is_in(headers):
+        chunks = event_stream.to_text(chunks)
+    return call, Outcome(status=status, headers=_without_framing(headers), chunks=chunks)
 
 
 def _body(message: Object) -> Any:

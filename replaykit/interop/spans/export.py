@@ -21,7 +21,7 @@ from replaykit.version import __version__
 
 STEP, RUN = "replaykit.step", "replaykit.run"
 _INTERNAL, _CLIENT = 1, 3
-_PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gen_ai"}
+_PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gen_ai", "bedrock": "aws.bedrock", "ollama": "ollama"}
 _IDS = ("traceId", "spanId", "parentSpanId")
 
 
@@ -119,7 +119,7 @@ def _described(step: Step) -> tuple[str, Object]:
     said["finish_reason"] = common.early_end(step.result) or ("tool_call" if step.tool_calls else "stop")
     return f"{operation} {step.name}", {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": _PROVIDERS.get(step.start.api or "", "openai"),
+        "gen_ai.provider.name": _PROVIDERS.get((step.start.api or "").partition("-")[0], "openai"),
         "gen_ai.request.model": step.name,
         "gen_ai.response.id": step.reply.id,
         "gen_ai.response.finish_reasons": [said["finish_reason"]] if step.status == "ok" else None,

@@ -1,0 +1,1 @@
+"""Adapters for the libraries that find a cloud's credentials and sign with them."""
