@@ -244,7 +244,9 @@ class Investigation:
                 rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), pool, bool(stand_ins))
                 announcements.rehearsed(rehearsed)
                 prober.base, prober.mismatch = replace(plan, world=rehearsed.world), rehearsed.mismatch
-                prober.obstacle, prober.doubt = rehearsed.misgivings(judge, self.has_program_changed(rehearsed.run))
+            prober.has_program_changed = self.has_program_changed(rehearsed.run if rehearsed else None)
+            if rehearsed:
+                prober.obstacle, prober.doubt = rehearsed.misgivings(judge, prober.has_program_changed)
             yield prober, rehearsed
 
     def _foresee(self, prober: probes.Prober, rehearsed: rehearsal.Rehearsal | None, work: Workload) -> DryRun:

@@ -152,6 +152,8 @@ class Prober:
     """How the stand-in differs from the recording, if it does."""
     would_hold: Sequence[str] = ()
     """The tools whose new calls are held."""
+    has_program_changed = False
+    """Whether the code is known to be other than what was recorded."""
     limit: CostLimit | None = None
     """Whoever makes the plans asks `can_afford` first."""
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from replaykit.advice import option
-from replaykit.cassette.cassette import Cassette
 from replaykit.display import Displayed
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit, Plan
 from replaykit.errors import ReplaykitError
+from replaykit.experiments import undrawn
 from replaykit.experiments.basis import Basis
 from replaykit.experiments.early_stop import EarlyStop
 from replaykit.experiments.probes import Probe, Prober, UnrecordedCall, error_for
@@ -42,6 +42,8 @@ class WhatIf(Basis, Displayed):
     continuation: str | None = None
     distrusted: dict[str, Arm] = field(default_factory=dict)
     """Of each arm, the probes that rest on a poor simulator or a wrong stand-in. The verdict does not count them."""
+    drew_nothing: bool = False
+    """Whether edited probes were left without a verdict because they asked no model."""
 
     def firm(self, name: str) -> Arm:
         """An arm, with the probes that cannot be trusted as inconclusive."""
@@ -94,7 +96,7 @@ def ask(
         changes["control"] = {} if edits else {"model": None}
     arms = {name: Arm() for name in changes}
     answer = WhatIf(fork_at, arms["edited"], arms.get("control", arms["edited"]), sandbox=prober.sandbox)
-    tally = _Tally(answer, edits, prober.cassette)
+    tally = _Tally(answer, edits, prober)
     arm_of: dict[int, str] = {}
     given_up: Counter[str] = Counter()
     early = {name: EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold) for name in changes}
@@ -132,8 +134,9 @@ def ask(
 
 
 class _Tally:
-    def __init__(self, answer: WhatIf, edits: Sequence[Edit], cassette: Cassette) -> None:
-        self._answer, self._cassette = answer, cassette
+    def __init__(self, answer: WhatIf, edits: Sequence[Edit], prober: Prober) -> None:
+        self._answer, self._cassette = answer, prober.cassette
+        self._has_program_changed = prober.has_program_changed
         self._edits = edits
         self._reasons: Counter[str] = Counter()
         self._outputs: dict[str, Counter[str]] = {}
@@ -155,6 +158,8 @@ class _Tally:
             self._reached_the_end |= passed is not None
             if passed is not None and len(probe.applied) < len(self._edits):
                 passed, reason = None, "Some runs never reached an edited step."
+            if passed is not None and (why := undrawn.why_void(probe, self._cassette, self._has_program_changed)):
+                passed, reason, answer.drew_nothing = None, why, True
         if probe.distrust and passed is not None:
             answer.distrusted.setdefault(arm, Arm()).add(passed)
             self._reasons[probe.distrust] += 1

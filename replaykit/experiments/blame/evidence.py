@@ -15,7 +15,7 @@ from replaykit.diagnostics.comparison import matching_steps
 from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit, Plan
 from replaykit.engine.redraws import DISCARDED
-from replaykit.experiments import fork_points
+from replaykit.experiments import fork_points, undrawn
 from replaykit.experiments.blame.contrast import contrast, novelty
 from replaykit.experiments.blame.journal import Journal, Record
 from replaykit.experiments.blame.repairs import output_edits
@@ -203,6 +203,9 @@ class Evidence:
         self._early.add(probe := probe.firm())
         if probe.doubt:  # A doubtful pass would mislead the search as much as a doubtful failure.
             probe = replace(probe, passed=None, reason=probe.doubt)
+        is_a_draw = probe.passed is not None and not experiment.edits and experiment.start < self.end
+        if is_a_draw and (why := undrawn.why_void(probe, self.cassette, self._prober.has_program_changed)):
+            probe = replace(probe, passed=None, reason=why)
         record = Record(
             experiment.key,
             experiment.start,

@@ -12,7 +12,7 @@ from replaykit.diagnostics.diagnosis import diagnose
 from replaykit.diagnostics.roles import Roles
 from replaykit.engine.plan import Edit, Plan
 from replaykit.errors import ReplaykitError
-from replaykit.experiments import fork_points
+from replaykit.experiments import fork_points, undrawn
 from replaykit.experiments.blame import explain
 from replaykit.experiments.blame.confirmation import Proof
 from replaykit.experiments.blame.contrast import contrast
@@ -67,6 +67,8 @@ def find_decisive_step(
         answer = evidence.answer
         try:
             if _fails(evidence, may_err=options.check is not None, most=budget.probes // 10):
+                if why := undrawn.hidden_model(cassette):
+                    raise SearchStopped(why)
                 search.run()
             else:
                 answer.verdict = "not_failed"

@@ -70,6 +70,11 @@ class Search:
         if all(record.contrast.is_verbatim for record in records if record.draws and not record.is_edited):
             proof = proof or self._by_wording()
         proof = proof or locator.by_redrawing(whole, SURE) or self._by_wording()
+        if proof is None and not self._evidence.steps:
+            raise SearchStopped(
+                "The run holds no model call that replaykit understands and can make again, and no other result "
+                f"saved it. Give an edit to try ({option('candidates')})."
+            )
         if proof is None:
             raise SearchStopped(
                 f"No fresh draw and no repair saved the run, so no step can be blamed. A passing run "

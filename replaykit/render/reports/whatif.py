@@ -27,6 +27,8 @@ _DIFFERENCES = {
 }
 _STALE_PASSES = "Take care: a pass counts even if it rests on a stale answer. --world or --simulate would settle it."
 _DISTRUSTED = "Inconclusive: the probes' world cannot be trusted to say how the run goes"
+_UNDRAWN = "Inconclusive: no model was asked how the run goes"
+_BY_CODE_ALONE = "No model was called after the fork point, so the program's own code decided this."
 
 
 def so_far(answer: WhatIf, total: int) -> tuple[int, int, str]:
@@ -42,6 +44,8 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     headline, style = _VERDICTS[answer.verdict]
     if answer.verdict == "inconclusive" and "edited" in answer.distrusted:
         headline = _DISTRUSTED
+    if answer.verdict == "inconclusive" and answer.drew_nothing:
+        headline = _UNDRAWN
     console.print(Text(f"{headline} {setting}.\n", style))
     for name, arm in arms.items():
         console.print(row(f"{name:<9}", arm))
@@ -50,6 +54,8 @@ def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
     console.print()
     if len(arms) > 1 and answer.firm("edited").finished:
         console.print(_DIFFERENCES[answer.difference])
+    if answer.edited.finished and not answer.model_calls:
+        console.print(_BY_CODE_ALONE)
     if answer.stale and answer.edited.passed:
         console.print(Text(_STALE_PASSES, "bold yellow"))
     if answer.continuation:
