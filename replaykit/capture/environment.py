@@ -146,14 +146,22 @@ def _adapt_settings(module: Any) -> None:
         return original(source)
 
 
+def local_values() -> dict[str, str]:
+    """This machine's variables, with those that the user's settings classes take from a .env file."""
+    return {name: value for name, value, _ in _settings_reads() if value} | dict(os.environ)
+
+
 def _earlier_settings(run: Run) -> dict[str, str | None]:
+    return {name: _storable(run, value, is_secret) for name, value, is_secret in _settings_reads()}
+
+
+def _settings_reads() -> list[tuple[str, str | None, bool]]:
     """What the user's settings classes would have read. Most are made before the run begins."""
     module = sys.modules.get("pydantic_settings")
     classes: list[Any] = module.BaseSettings.__subclasses__() if module and hasattr(module, "BaseSettings") else []
     for cls in classes:
         classes += cls.__subclasses__()
-    found = (_found_by(cls) for cls in classes if user_code.of_module(cls.__module__) == "user")
-    return {name: _storable(run, value, is_secret) for reads in found for name, value, is_secret in reads}
+    return [read for cls in classes if user_code.of_module(cls.__module__) == "user" for read in _found_by(cls)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -77,7 +77,7 @@ def _names_middleware(module: ModuleType) -> bool:
 
 def _is_set_on_import(module: ModuleType, name: str) -> bool:
     """A replay imports a script, and so skips what stands under `if __name__ == "__main__"`."""
-    unindented = rf"^(?:(?:from|import|def|async def) .*\b{name}\b|{name}\s*[:=])"
+    unindented = rf"^(?:(?:from|import) .*\b{name}\b|(?:async )?def {name}\b|{name}\s*[:=])"
     return module.__name__ not in _MAIN or bool(re.search(unindented, _source(module), re.MULTILINE))
 
 

@@ -7,11 +7,11 @@ a new credential from whatever the app now reads there.
 
 import base64
 import hmac
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+from replaykit.capture import environment
 from replaykit.cassette.format import parse
 from replaykit.cassette.interaction import Headers
 from replaykit.cassette.redaction import secrets
@@ -81,7 +81,7 @@ def _described(part: Literal["headers", "query"], field: str, value: str) -> Cre
         user, _, secret = _from_base64(secret).partition(":")
         if not secret or secrets.is_token(user):  # Some services take a key as the user's name.
             user = PLACEHOLDER
-    local = dict(os.environ)
+    local = environment.local_values()
     if signature_of(secret):
         keys = (name for name, key in local.items() if secrets.is_secret_setting(name, key))
         variable = next((name for name in keys if _signed(secret, local[name]) == secret), None)

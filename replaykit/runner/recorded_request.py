@@ -1,7 +1,6 @@
 """Turn step 1 of a request's cassette, as edited, back into the request."""
 
 import gzip
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,8 +8,10 @@ from urllib.parse import urlencode
 
 from pydantic import TypeAdapter, ValidationError
 
+from replaykit.capture import environment
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.format import dumps, to_bytes
+from replaykit.engine import scope as scopes
 from replaykit.engine.rerun import Rerun
 from replaykit.providers.json_access import Json, as_text, obj
 from replaykit.recording import credentials, replies, requests
@@ -48,7 +49,10 @@ def restore(run: Rerun, connection: Connection) -> Request:
         raise run.cannot_replay(pending, _SHAPE)
 
     def read(name: str) -> str | None:
-        return run.known_variable(name, os.environ.get(name)) if name in run.cassette.environment else None
+        if name not in run.cassette.environment:
+            return None
+        with scopes.suspended():
+            return run.known_variable(name, environment.local_values().get(name))
 
     was_refused = run.cassette.tags.get(replies.TAG) in ("401", "403")
     for each in _metadata(run, requests.CREDENTIALS, list[Credential], []):

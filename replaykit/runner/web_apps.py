@@ -14,12 +14,14 @@ from typing import Any
 from urllib.parse import quote
 
 from replaykit import user_code
+from replaykit.engine.divergence import Stop
 from replaykit.engine.rerun import Rerun
+from replaykit.engine.run import Halt
 from replaykit.recording import apps, asgi, wsgi
 from replaykit.recording.asgi import RERUN, Message, Receive, Send
 from replaykit.recording.programs import Program
 from replaykit.recording.replies import Reply
-from replaykit.recording.requests import Connection
+from replaykit.recording.requests import Connection, Head
 from replaykit.runner import entry_calls, recorded_request
 from replaykit.runner.disconnects import Disconnect
 from replaykit.runner.recorded_request import Request
@@ -36,7 +38,7 @@ def send_request(run: Rerun, program: Program) -> None:
     if isinstance(app, FunctionType) and app in apps.factories():
         app = app()
     if not callable(app) or inspect.isclass(app) or (inspect.isfunction(app) and not inspect.signature(app).parameters):
-        sys.exit(f"no web app named {name} in {module.__name__}. {_NAME_IT}")
+        raise _cannot_send(run, f"{module.__name__} has no web app named {name}. {_NAME_IT}")
     connection = recorded_request.connection(run)
     if connection.protocol == "wsgi":
         _call_wsgi(run, app, recorded_request.restore(run, connection))
@@ -53,6 +55,12 @@ def _begin(run: Rerun) -> Reply:
 
 
 def _call_wsgi(run: Rerun, app: wsgi.App, request: Request) -> None:
+    reply = _begin(run)
+    body = wsgi.exchange(app, _environ(request), lambda *_, **__: lambda data: None, reply)
+    entry_calls.read(body, Disconnect(run, reply))
+
+
+def _environ(request: Request) -> wsgi.Environ:
     head, connection = request.head, request.head.connection
     host, port = connection.server or ("localhost", 80)
     environ: wsgi.Environ = {
@@ -76,9 +84,7 @@ def _call_wsgi(run: Rerun, app: wsgi.App, request: Request) -> None:
     for name, value in head.headers:
         key = name.upper().replace("-", "_")
         environ[key if key in wsgi.UNPREFIXED else f"HTTP_{key}"] = value
-    reply = _begin(run)
-    body = wsgi.exchange(app, environ, lambda *_, **__: lambda data: None, reply)
-    entry_calls.read(body, Disconnect(run, reply))
+    return environ
 
 
 async def _call_asgi(run: Rerun, app: asgi.App, connection: Connection) -> None:
@@ -86,8 +92,28 @@ async def _call_asgi(run: Rerun, app: asgi.App, connection: Connection) -> None:
     lifespan = _Lifespan(app, state)
     await lifespan.start()
     request = recorded_request.restore(run, connection)
-    head, refusal = request.head, []
-    scope: Message = {
+    scope, statuses = _scope(request.head) | {"state": dict(state)}, []
+
+    async def take_over(inner: asgi.App, scope: Message, *_: object) -> None:
+        await _Client(run, request).call(inner, scope)
+
+    async def note_status(message: Message) -> None:
+        statuses.append(message.get("status"))
+
+    if not lifespan.has_met_middleware:
+        await take_over(app, scope)
+        return
+    inbox: asyncio.Queue[Message] = asyncio.Queue()
+    inbox.put_nowait({"type": "http.request", "body": request.body})
+    await app({**scope, RERUN: take_over}, inbox.get, note_status)
+    if run.awaits_start:
+        why = f"other middleware answered {statuses[0] if statuses else 'nothing'} before it reached replaykit's"
+        raise _cannot_send(run, f"{why}. Add replaykit's last, so that it is the outermost, and record again.")
+
+
+def _scope(head: Head) -> dict[str, Any]:
+    connection = head.connection
+    return {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": connection.spec_version},
         "http_version": connection.http_version,
@@ -100,26 +126,11 @@ async def _call_asgi(run: Rerun, app: asgi.App, connection: Connection) -> None:
         "headers": [(n.encode("latin-1", "replace"), v.encode("latin-1", "replace")) for n, v in head.headers],
         "client": connection.client,
         "server": connection.server,
-        "state": dict(state),
     }
 
-    async def take_over(inner: asgi.App, scope: Message, *_: object) -> None:
-        await _Client(run, request).call(inner, scope)
 
-    async def note_status(message: Message) -> None:
-        refusal.append(message.get("status"))
-
-    if not lifespan.has_met_middleware:
-        await take_over(app, scope)
-        return
-    inbox: asyncio.Queue[Message] = asyncio.Queue()
-    inbox.put_nowait({"type": "http.request", "body": request.body})
-    await app({**scope, RERUN: take_over}, inbox.get, note_status)
-    if run.awaits_start:
-        sys.exit(
-            f"Other middleware answered {refusal[0] if refusal else 'nothing'} before the request reached replaykit's. "
-            "Add replaykit's last, so that it is the outermost, and record again"
-        )
+def _cannot_send(run: Rerun, why: str) -> Halt:
+    return run.halt(Stop("divergence", f"The request in {run.cassette.path} cannot be replayed: {why}", 1))
 
 
 class _Lifespan:

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 AGENT = """
     import httpx, uuid
 
@@ -210,3 +212,35 @@ def test_a_client_that_leaves_a_real_server_leaves_the_replay_too_and_a_script_c
     assert "Write a script that sets `app`" in unnamed.stderr
     assert replay["faithful"]
     assert [step["status"] for step in replay["steps"]] == [step.status for step in cassette.steps]
+
+
+BARE = """
+    from starlette.applications import Starlette
+    from starlette.responses import Response
+    from starlette.routing import Mount
+
+    def instrument(app):
+        app.add_middleware(replaykit.ASGIMiddleware, store="store")
+        return app
+
+    def serve(app):
+        scope = {"type": "http", "method": "GET", "path": "/v1/a", "headers": []}
+        asyncio.run(app(scope, None, lambda message: asyncio.sleep(0)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "served", "target"),
+    [
+        ("site = Starlette(routes=[Mount('/v1', instrument(Starlette()))])", "site", "agent:site"),
+        ("plain = Response()", "replaykit.ASGIMiddleware(plain, 'store')", "agent:plain"),
+        ("def build(debug=False):\n    return instrument(Starlette())", "app := build()", "agent:build"),
+    ],
+    ids=["mounted", "wrapped only when served", "built only when served"],
+)
+def test_a_cassette_names_the_app_as_an_import_would_find_it(project, source, served, target):
+    project.program(BARE, source, f'if __name__ == "__main__":\n    serve({served})')
+
+    project.run("agent.py")
+
+    assert [cassette.header.program.target for cassette in cassettes(project)] == [target]
