@@ -1,12 +1,12 @@
-"""Does recording hold up in a busy server, and in one that is killed?
+"""Does recording hold up in a busy server, does it delay the reply, and does it survive a kill?
 
-    python -m benchmarks.load [--requests 2000] [--concurrency 50] [--kills 50]
+    python -m benchmarks.load [--requests 2000] [--concurrency 50] [--pairs 200] [--replays 20] [--kills 50]
 
-Prints its figures as JSON, and exits with 1 if a step was lost, crossed or did not replay.
+Prints its figures as JSON. Exits with 1 if a step was lost, crossed or did not replay, or if recording added more
+than a tenth to the median time to the first chunk.
 """
 
 import argparse
-import asyncio
 import contextlib
 import itertools
 import json
@@ -14,7 +14,7 @@ import multiprocessing
 import os
 import random
 import re
-import socketserver
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,55 +24,79 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 import replaykit
-from replaykit.cassette import writer
-from replaykit.cassette.interaction import Outcome
-from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.demo import simulated
-from replaykit.engine import scope as scopes
-from replaykit.engine.plan import Plan
-from replaykit.engine.policy import Policy
-from replaykit.engine.rerun import Rerun
-from replaykit.engine.run import Halt, Scope
+from scenarios.service import postgres, server
 
-ROOT = Path(__file__).parent.parent
-STEPS = ["input", "get_channel", "simulated", "issue_refund", "simulated", "get_status", "simulated"]
+MODEL_SECONDS = 0.2
+MOST_DELAY = 1.1
+TIMED_AT_ONCE = 4
+STEPS = ["input", "database", "model", "tool", "model", "tool", "model", "database"]
+MESSAGES = {"three_model_calls": "Order {} is broken.", "one_model_call": "Hello."}
 
 Figures = dict[str, Any]
 
 
-def load(folder: Path, requests: int, concurrency: int) -> Figures:
-    with _service(folder) as (url, pid), httpx.Client(timeout=120, trust_env=False) as client:
-        memory: list[float] = []
+class Heard(NamedTuple):
+    seconds_to_first_chunk: float
+    text: str
 
-        def post(number: int) -> httpx.Response:
+
+def load(folder: Path, variables: dict[str, str], requests: int, concurrency: int, replays: int) -> Figures:
+    memory: list[float] = []
+    with _service(folder, variables) as (client, pid):
+
+        def post(number: int) -> Heard:
             if number % max(1, requests // 10) == 0:
-                memory.append(_megabytes(pid))
-            ticket = {"order": f"A{number}", "customer": f"buyer{number}@example.com", "complaint": "It is broken."}
-            return client.post(url, json=ticket, headers={"connection": "close"})
+                memory.append(_megabytes_of_workers(pid))
+            return _ask(client, f"A{number}", MESSAGES["three_model_calls"])
 
         began = time.monotonic()
         with ThreadPoolExecutor(concurrency) as pool:
-            responses = {f"A{number}": response for number, response in enumerate(pool.map(post, range(requests)))}
+            heard = {f"A{number}": each for number, each in enumerate(pool.map(post, range(requests)))}
         seconds = time.monotonic() - began
-        memory.append(_megabytes(pid))
-    ledger = (folder / "ledger").read_text()
-    cassettes = [replaykit.load(path) for path in (folder / "incidents").iterdir()]
+        memory.append(_megabytes_of_workers(pid))
+    cassettes = [replaykit.load(path) for path in sorted((folder / "incidents").iterdir())]
     return {
         "requests": requests,
-        "statuses": Counter(response.status_code for response in responses.values()),
         "seconds": round(seconds, 1),
         "cassettes": len(cassettes),
-        "whole": len({c.tags["order"] for c in cassettes if c.complete and [s.name for s in c.steps] == STEPS}),
-        "crossed": sum(_is_crossed(cassette, responses[cassette.tags["order"]]) for cassette in cassettes),
-        "replayed": _replay_all(folder, cassettes),
-        "refunds_in_replay": (folder / "ledger").read_text().count("\n") - ledger.count("\n"),
+        "outcomes": Counter(cassette.outcome for cassette in cassettes),
+        "whole": len({_order_of(cassette) for cassette in cassettes if _is_whole(cassette)}),
+        "crossed": sum(_is_crossed(cassette, heard[_order_of(cassette)]) for cassette in cassettes),
+        "replayed": sum(replaykit.replay(each.path).faithful for each in random.Random(0).sample(cassettes, replays)),
         "megabytes_at_each_tenth": memory,
     }
+
+
+def first_chunk(folder: Path, variables: dict[str, str], pairs: int) -> Figures:
+    """Requests go in turn to a service with the middleware and to one without, so both meet the same machine."""
+    figures: Figures = {}
+    with (
+        _service(folder, variables) as (recorded, _),
+        _service(folder, variables, "benchmarks.load:unrecorded_app()") as (plain, _),
+        ThreadPoolExecutor(TIMED_AT_ONCE) as pool,
+    ):
+        warm_up, orders = 4 * TIMED_AT_ONCE, (f"B{number}" for number in itertools.count())
+        for name, message in MESSAGES.items():
+            clients = [plain, recorded] * (warm_up + pairs)
+            heard = list(pool.map(_ask, clients, orders, itertools.repeat(message)))[2 * warm_up :]
+            without, with_ = (statistics.median(h.seconds_to_first_chunk for h in heard[side::2]) for side in (0, 1))
+            milliseconds = {"unrecorded_ms": round(without * 1000, 1), "recorded_ms": round(with_ * 1000, 1)}
+            figures[name] = milliseconds | {"ratio": round(with_ / without, 3)}
+    return figures
+
+
+def unrecorded_app() -> Any:
+    """The service without its middleware. No hook goes in, since Starlette has not yet built that."""
+    from scenarios.service.app import app
+
+    app.user_middleware.clear()
+    return app
 
 
 def kill(folder: Path, kills: int) -> Figures:
@@ -100,55 +124,50 @@ def kill(folder: Path, kills: int) -> Figures:
 
 
 @contextlib.contextmanager
-def _service(folder: Path) -> Iterator[tuple[str, int]]:
-    socketserver.TCPServer.request_queue_size = 512  # The simulated model's own is too short for this many.
-    settings = {"MODEL_URL": f"{simulated.start()}/v1", "MODEL_KEY": "simulated", "NO_PROXY": "127.0.0.1"}
-    settings |= {"INCIDENTS": str(folder / "incidents"), "REFUND_LEDGER": str(folder / "ledger")}
-    command = [sys.executable, "-m", "scenarios.service", "--port", "0"]
-    with subprocess.Popen(command, cwd=ROOT, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as service:
+def _service(folder: Path, variables: dict[str, str], app: str = server.APP) -> Iterator[tuple[httpx.Client, int]]:
+    folder.mkdir(exist_ok=True)
+    variables = variables | {"INCIDENTS": str(folder / "incidents")}
+    with (
+        (folder / "log").open("a") as log,  # Half of the replies are misleading, and each logs a traceback.
+        server.serving(variables, app, log=log) as (url, process),
+        httpx.Client(base_url=url, headers={"connection": "close"}, timeout=120, trust_env=False) as client,
+    ):
         try:
-            assert service.stdout
-            yield service.stdout.readline().strip(), service.pid
-        finally:
-            service.terminate()
+            client.get("/health").raise_for_status()
+        except httpx.HTTPError:
+            sys.exit(f"The service did not start.\n{(folder / 'log').read_text()}")
+        yield client, process.pid
 
 
-def _megabytes(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status")
-    if status.exists():
-        kilobytes = status.read_text().partition("VmRSS:")[2].split()[0]
-    else:
-        kilobytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)], text=True)
-    return round(int(kilobytes) / 1024, 1)
+def _ask(client: httpx.Client, order: str, message: str) -> Heard:
+    ticket = {"conversation": order, "customer": f"{order.lower()}@example.com", "message": message.format(order)}
+    began = time.monotonic()
+    with client.stream("POST", "/tickets", json=ticket) as response:
+        events = filter(None, response.raise_for_status().iter_lines())
+        first, seconds = next(events), time.monotonic() - began
+        return Heard(seconds, "".join(json.loads(line.removeprefix("data: "))["text"] for line in (first, *events)))
 
 
-def _is_crossed(cassette: replaykit.Cassette, response: httpx.Response) -> bool:
+def _megabytes_of_workers(parent: int) -> float:
+    rows = map(str.split, subprocess.check_output(["ps", "-A", "-o", "ppid=,rss="], text=True).splitlines())
+    return round(sum(int(kilobytes) for pid, kilobytes in rows if int(pid) == parent) / 1024, 1)
+
+
+def _order_of(cassette: replaykit.Cassette) -> str:
+    return str(cassette.step(1).result["body"]["conversation"])
+
+
+def _is_whole(cassette: replaykit.Cassette) -> bool:
+    """A transaction may take several steps."""
+    kinds = [kind for kind, _ in itertools.groupby(step.kind for step in cassette.steps if step.parent is None)]
+    return cassette.complete and kinds == STEPS
+
+
+def _is_crossed(cassette: replaykit.Cassette, heard: Heard) -> bool:
     named = set(re.findall(r"\bA\d+\b", json.dumps(cassette.to_json())))
-    agrees = response.json().get("reply") == cassette.steps[-1].text if response.is_success else True
-    return named != {cassette.tags["order"]} or response.is_success != (cassette.outcome == "pass") or not agrees
-
-
-def _replay_all(folder: Path, cassettes: list[replaykit.Cassette]) -> int:
-    """In this process, which is warm: a process for each would spend its time importing the SDK."""
-    os.environ.update(MODEL_URL=cassettes[0].environment["MODEL_URL"] or "", MODEL_KEY="none")
-    os.environ["REFUND_LEDGER"] = str(folder / "ledger")
-    from scenarios.service.app import handle
-
-    async def replays(cassette: replaykit.Cassette) -> bool:
-        path, header = folder / "replay.jsonl", cassette.header
-        output = writer.Writer(writer.create(path), str(path), Redactor({}, header.personal), header.model_dump())
-        run = Rerun(output, Policy(cassette, Plan(), output.redactor, {}))
-        run.input(Outcome())
-        with scopes.entered(Scope(run)), contextlib.suppress(Exception, Halt):
-            await handle()  # type: ignore[call-arg]  # In a rerun, an entry point takes the recorded arguments.
-        again = replaykit.load(path)
-        path.unlink()
-        return run.finished and not run.stop and (again.outcome, again.output) == (cassette.outcome, cassette.output)
-
-    async def count() -> int:
-        return sum([await replays(cassette) for cassette in cassettes])
-
-    return asyncio.run(count())
+    said = [step.text or "" for step in cassette.steps if step.kind == "model"][-1]
+    is_judged_right = ("complete" in said) == (cassette.outcome == "fail")
+    return named != {_order_of(cassette)} or not said == cassette.output == heard.text or not is_judged_right
 
 
 def _work_until_killed(store: Path, notes: Path) -> None:
@@ -176,14 +195,22 @@ def _work_until_killed(store: Path, notes: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in (("--requests", 2000), ("--concurrency", 50), ("--kills", 50)):
-        parser.add_argument(flag, type=int, default=default)
+    for flag, default in {"requests": 2000, "concurrency": 50, "pairs": 200, "replays": 20, "kills": 50}.items():
+        parser.add_argument(f"--{flag}", type=int, default=default)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        killed, loaded = kill(Path(folder), options.kills), load(Path(folder), options.requests, options.concurrency)
-    print(json.dumps({"load": loaded, "kill": killed}, indent=2))
-    is_whole = loaded["cassettes"] == loaded["whole"] == loaded["replayed"] == options.requests
-    sys.exit(not is_whole or bool(loaded["crossed"] or loaded["refunds_in_replay"] or killed["lost"]))
+    if not postgres.BIN:
+        sys.exit("This needs PostgreSQL's server.")
+    replays = min(options.replays, options.requests)
+    with tempfile.TemporaryDirectory() as name, postgres.serving() as host:
+        folder = Path(name)
+        variables = {"MODEL_URL": f"{simulated.start(MODEL_SECONDS)}/v1", "MODEL_KEY": "simulated"}
+        variables |= {"DATABASE_URL": f"{host}/postgres", "NO_PROXY": "127.0.0.1"}
+        loaded = load(folder / "load", variables, options.requests, options.concurrency, replays)
+        timed, killed = first_chunk(folder / "timed", variables, options.pairs), kill(folder, options.kills)
+    print(json.dumps({"load": loaded, "first_chunk": timed, "kill": killed}, indent=2))
+    is_whole = loaded["cassettes"] == loaded["whole"] == options.requests and loaded["replayed"] == replays
+    is_prompt = all(each["ratio"] <= MOST_DELAY for each in timed.values())
+    sys.exit(not (is_whole and is_prompt) or bool(loaded["crossed"] or killed["lost"]))
 
 
 if __name__ == "__main__":

@@ -66,9 +66,11 @@ class _Handler(BaseHTTPRequestHandler):
         )
         text, calls = ("", (action,)) if isinstance(action, ToolCall) else (action, ())
         usage, name = Usage(len(body) // 4, len(str(action)) // 4), f"sim_{os.urandom(8).hex()}"
-        data = json.dumps(api.response(Reply(text, "", calls, usage, id=name), request["model"])).encode()
+        response = api.response(Reply(text, "", calls, usage, id=name), request["model"])
+        is_streamed = api.is_streamed(self.path, request)
+        data = ("".join(api.stream(response)) if is_streamed else json.dumps(response)).encode()
         self.send_response(200)
-        self.send_header("content-type", "application/json")
+        self.send_header("content-type", "text/event-stream" if is_streamed else "application/json")
         self.send_header("content-length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)

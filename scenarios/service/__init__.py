@@ -1,1 +1,4 @@
-"""A FastAPI support service that records each request. `docs/production.md` walks through it."""
+"""A FastAPI support service that streams its answers and keeps its conversations in Postgres.
+
+`docs/production.md` walks through it.
+"""
