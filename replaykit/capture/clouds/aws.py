@@ -165,8 +165,6 @@ def _real(credentials: Any, run: Run) -> Any:
 
 def _sign_again(run: Run, signer: Any, context: dict[str, Any], signature: str, call: Call) -> Call:
     """It is called as the request is sent, where the clock and the environment are real."""
-    from botocore.awsrequest import AWSRequest
-
     signer, body = copy.copy(signer), to_bytes(call.body, call.binary)
     signer.credentials = _real(signer.credentials, run)
     names = set(match[1].split(";") if (match := _SIGNED_HEADERS.search(signature)) else ()) - _SET_BY_THE_CLIENT
@@ -174,7 +172,7 @@ def _sign_again(run: Run, signer: Any, context: dict[str, Any], signature: str, 
     signed = {name.lower(): value for name, value in kept if name.lower() in names}
     if re.fullmatch(r"[\da-f]{64}", signed.get(_PAYLOAD_HASH, "")):
         signed[_PAYLOAD_HASH] = hashlib.sha256(body).hexdigest()
-    request = AWSRequest(call.method, call.url, signed, body)
+    request = sys.modules["botocore.awsrequest"].AWSRequest(call.method, call.url, signed, body)
     request.context.update(context)
     signer.add_auth(request)
     added = {name.lower(): value for name, value in request.headers.items()}

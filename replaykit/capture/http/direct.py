@@ -1,7 +1,6 @@
 """Send a request of replaykit's own, such as the simulator's, or the one for a fork's token."""
 
 import os
-import ssl
 
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.format import to_bytes
@@ -13,7 +12,10 @@ _OF_THE_OLD_REQUEST = ("content-length", "transfer-encoding", "host", "accept-en
 
 def send(call: Call, seconds: float = 30) -> Outcome:
     """The caller's scope must be silent. A request that got no response gives an outcome with an error."""
-    import httpx  # Here, because most probes send nothing this way.
+    # Here, because a recording and most probes send nothing this way.
+    import ssl
+
+    import httpx
 
     headers = [(name, value) for name, value in call.headers if name.lower() not in _OF_THE_OLD_REQUEST]
     # The request was made for the program's client, which may trust other authorities than httpx does.

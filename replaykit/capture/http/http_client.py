@@ -5,12 +5,12 @@ by http.client itself, from a stand-in for the socket, so it behaves as a real o
 """
 
 import contextlib
-import http.client
 import io
 import socket
 import weakref
 import zlib
 from collections.abc import Iterator
+from http import client  # Not `import http.client`: this loads before `http` has that attribute.
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -123,7 +123,7 @@ class _Request:
         self.exchange: Exchange | None = None
         self._data = bytearray()
         self._method = self._target = ""
-        self._headers = http.client.HTTPMessage()
+        self._headers = client.HTTPMessage()
         self._body_at = 0
 
     @property
@@ -162,7 +162,7 @@ class _Request:
             return
         body = _dechunked(data[self._body_at :])[0] if self._is_chunked else data[self._body_at :]
         url, headers = self._url(conn), self._headers.items()
-        exchange = exchanges.begin(self._method, url, headers, body, http.client) if self._fits(conn) else None
+        exchange = exchanges.begin(self._method, url, headers, body, client) if self._fits(conn) else None
         if exchange is None:
             with scopes.suspended():
                 conn.send(data)
@@ -187,7 +187,7 @@ class _Request:
         if not self._target.startswith("/"):
             return self._target  # For a proxy.
         host, port = (conn._tunnel_host, conn._tunnel_port) if conn._tunnel_host else (conn.host, conn.port)
-        scheme = "https" if conn.default_port == http.client.HTTPS_PORT else "http"
+        scheme = "https" if conn.default_port == client.HTTPS_PORT else "http"
         host = f"[{host}]" if ":" in host else host
         return f"{scheme}://{host}{'' if port == conn.default_port else f':{port}'}{self._target}"
 
@@ -206,27 +206,27 @@ class _Request:
         try:
             own.send(data)
             exchange.sent()
-            with contextlib.closing(http.client.HTTPResponse(own.sock, method=method)) as response:
+            with contextlib.closing(client.HTTPResponse(own.sock, method=method)) as response:
                 response.begin()
                 exchange.head(response.status, _head_of(response))
                 while exchange.chunk(response.read1()):
                     pass
                 if response.length:
-                    raise http.client.IncompleteRead(b"", response.length)
+                    raise client.IncompleteRead(b"", response.length)
         finally:
             if own.sock:
                 own.sock.close()
                 own.sock = None
 
 
-def _another(url: str, like: Any) -> tuple[http.client.HTTPConnection, bool]:
+def _another(url: str, like: Any) -> tuple[client.HTTPConnection, bool]:
     """A connection for a fork's request to another host, and whether it is to a proxy that wants whole URLs."""
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     proxy = None if proxy_bypass(host) else getproxies().get(parts.scheme)
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    kind = client.HTTPSConnection if parts.scheme == "https" else client.HTTPConnection
     conn = kind(urlsplit(proxy).netloc.rpartition("@")[2] or proxy if proxy else host, timeout=like.timeout)
     if proxy and parts.scheme == "https":
         conn.set_tunnel(host)
@@ -277,7 +277,7 @@ def _tee_responses(response_class: Any) -> None:
             with exchange.reading():
                 try:
                     result = original(response, *args, **kwargs)
-                except http.client.IncompleteRead as error:
+                except client.IncompleteRead as error:
                     exchange.chunk(error.partial)
                     raise
         finally:
@@ -318,7 +318,7 @@ def _response(exchange: Exchange, status: int, headers: Headers) -> Iterator[byt
         headers = [pair for pair in headers if pair[0].lower() != "content-length"]
         headers.append(("Content-Encoding", given[_ENCODING]))
         chunks = _compressed(chunks, _WINDOW_BITS[given[_ENCODING]])
-    yield _head(f"HTTP/1.1 {status} {http.client.responses.get(status, '')}", headers)
+    yield _head(f"HTTP/1.1 {status} {client.responses.get(status, '')}", headers)
     if given.get("transfer-encoding", "").lower() == "chunked":
         yield from (b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in chunks if chunk)
         yield b"0\r\n\r\n"
