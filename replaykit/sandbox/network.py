@@ -20,7 +20,15 @@ CALLS = ("connect", "sendto", "sendmsg", "sendmmsg", "bind", "listen")
 _DNS_PORT = 53
 _RESOLVERS = ("/io.systemd.Resolve", "/avahi-daemon/socket")
 # The C library tries these by itself, and does without them. The system's log is no part of a run.
-_OPTIONAL = ("/var/run/nscd/", "/run/nscd/", "/run/systemd/userdb/", "/var/lib/sss/", "/dev/log")
+_OPTIONAL = (
+    "/var/run/nscd/",
+    "/run/nscd/",
+    "/run/systemd/userdb/",
+    "/var/lib/sss/",
+    "/run/uuidd/",
+    "/var/run/uuidd/",
+    "/dev/log",
+)
 _LISTENING, _BOUND = "0A", "07"
 _LONGEST_ADDRESS = 128
 

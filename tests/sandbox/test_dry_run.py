@@ -117,7 +117,7 @@ def test_a_question_stops_early_once_nearly_all_its_probes_are_held(incident, mo
 
 def test_a_connection_of_the_programs_own_takes_a_stand_in(project, model, real_shop):
     script(model)
-    project.record(LOOP, "import urllib.request; urllib.request.urlopen(os.environ['SHOP_URL']).read(); loop()")
+    project.record(LOOP, "import httpcore; httpcore.request('GET', os.environ['SHOP_URL']); loop()")
 
     found = project.json("whatif", "run.jsonl", "--dry-run")
 

@@ -176,7 +176,8 @@ def test_an_allowed_host_is_reached_and_the_files_stay_private(user, listener):
 
 def test_a_programs_own_servers_and_children_work_and_none_outlives_it(user):
     recorded = user.record("""
-        import multiprocessing, socket, subprocess, threading, urllib.request
+        import multiprocessing, socket, subprocess, threading, urllib.request, uuid
+        uuid.uuid1()  # The C library asks a daemon first.
         from http.server import HTTPServer, SimpleHTTPRequestHandler
         server = HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler)
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -204,11 +204,11 @@ def test_a_changed_prompt_does_not_end_the_rehearsal(project, model):
 
 
 @pytest.mark.parametrize("was_called", [True, False], ids=["recorded", "never called"])
-@pytest.mark.parametrize("client", ["httpx.post(url, content=b'x')", "urllib.request.urlopen(url, b'x')"])
+@pytest.mark.parametrize("client", ["httpx.post(url, content=b'x')", "httpcore.request('POST', url, content=b'x')"])
 def test_a_new_call_that_reaches_outside_is_held_even_if_the_tool_hides_it(project, model, client, was_called):
     script(model, *[("refund", {"amount": 500})] * was_called)
     tool = f"""
-        import contextlib, urllib.request
+        import contextlib, httpcore
 
         url = os.environ["MOCK_URL"] + "/refunds"
 
@@ -382,9 +382,10 @@ def test_a_write_outside_any_tool_does_not_happen_again(project, model, tmp_path
 
 def test_a_model_behind_an_uncaptured_client_and_a_cache_repeats_no_refund(project, model):
     project.record("""
-        import urllib.request
+        import httpcore
         if not os.path.exists("cache"):
-            urllib.request.urlopen(os.environ["MOCK_URL"] + "/v1/chat/completions", b'{"model": "m", "messages": []}')
+            url = os.environ["MOCK_URL"] + "/v1/chat/completions"
+            httpcore.request("POST", url, content=b'{"model": "m", "messages": []}')
             open("cache", "w").close()
         ran("refund")
     """)
