@@ -109,6 +109,11 @@ class Step(Displayed):
         """Where its answer came from. In a recording that is always "live"."""
         return self.end.source if self.end else None
 
+    @property
+    def is_database_write(self) -> bool:
+        """Such a step only saves what others did. Frameworks make many, in the background and in no fixed order."""
+        return self.kind == "database" and self.start.effect == "write"
+
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PUBLIC} | {
             "tool_calls": [vars(call) for call in self.tool_calls],

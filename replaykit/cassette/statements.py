@@ -34,6 +34,8 @@ _TARGET = re.compile(
     rf"\b(?:into|delete from|truncate(?: table)?|(?<!do )(?<!for )(?<!key )update(?: or \w+)?) (?:only )?({_NAME})"
 )
 _SUBQUERY = re.compile(r"(\w+)(?: ?\([\w, ]*\))? as (?:not )?(?:materialized )?\(")
+_BRACKETED = re.compile(r"\([^()]*\)")
+_ASSIGNED = re.compile(r"(?: set |, ?)(\w+) ?=")
 _FUNCTION = re.compile(r"(\w+) ?\(")
 _CATALOG = re.compile(r"pg_|information_schema\.|(\w+\.)?sqlite_")
 _ABOUT_THE_SERVER = re.compile(r"pg_|current_|sqlite_|to_reg|(version|set_config|cast|varchar|select)$")
@@ -77,6 +79,14 @@ def of_commands(commands: Sequence[Sequence[Json]]) -> Statement:
     return _together([_one_command(words) for words in commands])
 
 
+def may_change(write: Json, read: Json) -> bool:
+    """Whether a write to one of a read's tables or keys may change its result. Both are requests."""
+    if "sql" not in write or "sql" not in read or not (text := bare(write["sql"])).startswith("update "):
+        return True
+    words = re.findall(r"\w+|\*", bare(read["sql"]))
+    return ";" in text.rstrip("; ") or any(word in words for word in ("*", *_ASSIGNED.findall(text))) or "set (" in text
+
+
 def bare(sql: str) -> str:
     """In lower case and on one line, without comments, quoted text, or the quotes around names."""
     text = _COMMENT_OR_TEXT.sub(lambda found: " " if found[0][0] in "-/" else "''", sql)
@@ -90,7 +100,8 @@ def _one_statement(text: str) -> Statement:
         return Statement(verb.upper(), "read" if reads else "write", frozenset(), is_setup=True, gives_data=reads)
     targets = _TARGET.findall(text)
     tables = [*targets, *_sources(text)]
-    name = f"{verb.upper()} {_unqualified(tables[0])}" if tables else verb.upper()
+    main = next(iter([*targets, *_sources(_outermost(text)), *tables]), "")
+    name = f"{verb.upper()} {_unqualified(main)}".rstrip()
     subjects = frozenset(map(_unqualified, tables))
     if targets or verb not in _READS:
         return Statement(name, "write", subjects, gives_data=bool(re.search(r"\breturning\b", text)))
@@ -102,6 +113,13 @@ def _sources(text: str) -> Iterator[str]:
     subqueries = _SUBQUERY.findall(text)
     for listed in _SOURCES.findall(text):
         yield from (name for source in listed.split(",") if (name := source.split()[0]) not in subqueries)
+
+
+def _outermost(text: str) -> str:
+    """Without what is in brackets."""
+    while (shorter := _BRACKETED.sub("[]", text)) != text:
+        text = shorter
+    return text.replace("[]", "()")
 
 
 def _unqualified(table: str) -> str:

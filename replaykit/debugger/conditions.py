@@ -17,10 +17,10 @@ from replaykit.errors import ReplaykitError
 from replaykit.providers import Json
 
 FORMS = (
-    "A breakpoint is a step (5, get_status, get_status#2), agent:NAME, error, model, tool or http, "
+    "A breakpoint is a step (5, get_status, get_status#2), agent:NAME, error, model, tool, http or database, "
     'and may have a condition, as in: get_status if result["state"] == "pending"'
 )
-_KINDS = ("model", "tool", "http")
+_KINDS = ("model", "tool", "http", "database")
 
 
 @dataclass(frozen=True)

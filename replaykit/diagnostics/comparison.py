@@ -27,16 +27,23 @@ def output_of(step: Step) -> Json:
 
 def matching_steps(run: Cassette, fork: Cassette) -> dict[Step, Step]:
     """For each step of a run, the one at its place in a fork. Past their first difference, places may drift."""
-    mine, theirs = _by_place(run.steps), _by_place(fork.steps)
+    # A new process may start a thread that a warm one had no need of, and so name its lanes otherwise.
+    lanes = {step.start.lane for step in fork.steps}
+    in_any_lane = {step: other for step, other in _paired(run, fork, False).items() if step.start.lane not in lanes}
+    return in_any_lane | _paired(run, fork, True)
+
+
+def _paired(run: Cassette, fork: Cassette, by_lane: bool) -> dict[Step, Step]:
+    mine, theirs = _by_place(run.steps, by_lane), _by_place(fork.steps, by_lane)
     return {step: theirs[place] for place, step in mine.items() if place in theirs}
 
 
-def _by_place(steps: list[Step]) -> dict[tuple[object, ...], Step]:
+def _by_place(steps: list[Step], by_lane: bool) -> dict[tuple[object, ...], Step]:
     """Steps under keys that another run of the same program shares, however its lanes interleaved."""
     counts: Counter[tuple[object, ...]] = Counter()
     places: dict[tuple[object, ...], Step] = {}
     for step in steps:
-        kind = (step.start.lane, step.agent, step.kind, step.name if step.kind != "model" else "")
+        kind = (by_lane and step.start.lane, step.agent, step.kind, step.name if step.kind != "model" else "")
         counts[kind] += 1
         places[*kind, counts[kind]] = step
     return places
@@ -109,7 +116,7 @@ def diff(left: Cassette, right: Cassette) -> Diff:
 
 
 def align(left: Cassette, right: Cassette) -> Iterator[tuple[Step | None, Step | None]]:
-    a, b = left.steps, right.steps
+    a, b = ([step for step in run.steps if not step.is_database_write] for run in (left, right))
     keys = [[(s.kind, s.agent, s.name if s.kind != "model" else "") for s in steps] for steps in (a, b)]
     # The common prefix first: the longest match may lie elsewhere, and would hide where the runs first differ.
     common = next((i for i, (x, y) in enumerate(zip(*keys, strict=False)) if x != y), min(len(a), len(b)))

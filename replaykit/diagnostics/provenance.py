@@ -35,7 +35,8 @@ class Provenance:
         self._askers: dict[str, int] = {}
         self._descendants: dict[int, set[int]] = {}
         for n, is_end in cassette.events:
-            (self._produce if is_end else self._consume)(cassette.step(n))
+            if not (step := cassette.step(n)).is_database_write:
+                (self._produce if is_end else self._consume)(step)
 
     def reached(self, source: int, target: int) -> bool:
         """Whether the output of `source`, or anything derived from it, was in the request of `target`."""

@@ -7,6 +7,7 @@ address that the user has allowed.
 from collections.abc import Iterable
 from dataclasses import replace
 
+from replaykit.cassette import statements
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import IN_MEMORY, Call, Outcome
 from replaykit.engine import absorbed, edits, noise
@@ -52,7 +53,9 @@ class Databases:
         call, step = decision.call, decision.recorded_step
         recorded = step and (step.outcome or Outcome(ended="cancelled"))
         if decision.kept and recorded:
-            runs = self._plan.is_rehearsal or (call.effect == "write" and not recorded.failed)
+            # A SELECT with no table calls a function, which may write.
+            may_write = call.effect == "write" or not statements.of_request(call.request).subjects
+            runs = self._plan.is_rehearsal or (may_write and not recorded.failed)
             return decision.in_private() if runs and self._is_private(call) else decision.serving(recorded)
         if call.name in self._plan.stubs:
             example = next((each.outcome for each in self._steps if each.name == call.name), None)
@@ -72,7 +75,7 @@ class Databases:
             return outcome
         sides = (each.error["classes"][0] if each.error else each.value for each in (step.outcome, outcome))
         is_same = step.outcome.edited or self._matcher.similar_value(*sides)
-        key = _key(decision.call)
+        key = key_of(decision.call)
         self.reproduced[key] = self.reproduced.get(key, True) and is_same
         return step.outcome
 
@@ -109,12 +112,12 @@ class Databases:
     def _is_contained(self, call: Call) -> bool:
         """Whether its private copy is as the database was at the incident."""
         world, if_unused = self._plan.world, call.method != "sqlite" or self._cassette.header.keeps_files
-        return bool(world and self._is_private(call) and world.databases.get(_key(call), if_unused))
+        return bool(world and self._is_private(call) and world.databases.get(key_of(call), if_unused))
 
     def _is_allowed(self, call: Call) -> bool:
         return call.method != "sqlite" and is_allowed_address(call.server, self._plan.allow)
 
 
-def _key(call: Call) -> str:
+def key_of(call: Call) -> str:
     """A stand-in has another address in each probe."""
     return call.url if call.method == "sqlite" else call.method

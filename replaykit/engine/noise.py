@@ -30,7 +30,7 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 _TIMING_KEY = re.compile(r"(?:^|_)(?:elapsed|duration|took|latency|timestamp|[mc]time|runtime)(?:_|$)|_(?:ms|at)$")
-_UUID = re.compile(r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
+_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
 _RULE = re.compile(r"([=_\u2500-])\1+")
 """Test runners pad a line to the terminal's width, so its length follows a duration's."""
 

@@ -74,7 +74,9 @@ class StaleReads:
     def is_stale(self, decision: Decision, outcome: Outcome) -> bool:
         call, recorded_step, place = decision.call, decision.recorded_step, _place(decision)
         if call.kind == "database" and call.effect == "write":
-            return False  # What it returns is about its own rows.
+            # What an INSERT returns is about its own rows. A balance that an UPDATE returns is not.
+            gives_data = statements.of_request(call.request).gives_data and not call.name.startswith("INSERT")
+            return gives_data and decision.source == "absorbed"
         if self._misses_a_query(call, recorded_step, place):
             return True
         if place in ("sandbox", "stand-in") or decision.source == "today":
@@ -102,7 +104,7 @@ class StaleReads:
             return False
         if place == "nowhere":
             made = {write.recorded_step for write in self._queries}
-            steps = (s for s in self._cassette.steps if s.kind == "database" and s.start.effect == "write")
+            steps = (step for step in self._cassette.steps if step.is_database_write)
             missed = [step.asked for step in steps if read and step.n < read.n and step not in made]
             missed += (write.call for write in self._queries if not _is_before(write.recorded_step, read))
         else:
@@ -115,7 +117,9 @@ class StaleReads:
             return _share_a_value(write, read, outcome)
         written, asked = self._subjects(write), self._subjects(read)
         is_same_system = write.method == read.method or "" in (write.method, read.method)
-        return is_same_system and (not (written and asked) or bool(written & asked))
+        if not is_same_system or (written and asked and not written & asked):
+            return False
+        return write.kind != read.kind or statements.may_change(write.request, read.request)
 
     def _share_a_database(self, *calls: Call) -> bool:
         """Whether one is a query, and it is known which tables or keys the other uses."""

@@ -9,6 +9,7 @@ from replaykit.advice import option
 from replaykit.cassette.cassette import Cassette
 from replaykit.display import Displayed
 from replaykit.engine.plan import EVERY_HELD_CALL, Plan
+from replaykit.engine.standard_input import USER
 from replaykit.experiments import prices
 from replaykit.experiments.rehearsal import Rehearsal
 from replaykit.experiments.spending import recorded_bills
@@ -53,7 +54,8 @@ class DryRun(Displayed):
     def configuration(self) -> str | None:
         """For pyproject.toml, so that nothing is held which a simulator can answer."""
         held = [tool.name for tool in self.tools if tool.answered_by == "held" and tool.is_tool]
-        if self.obstacle or not (missing := held + self.named("recorded")):
+        person = [name for name in self.named("recorded") if name == USER]
+        if self.obstacle or not (missing := held + person):
             return None
         is_untried = held and any(tool.is_untried for tool in self.tools)
         names = self.named("simulated") + missing + ([EVERY_HELD_CALL] if is_untried else [])

@@ -26,7 +26,7 @@ def tools_among(allowed: Sequence[str], cassette: Cassette) -> list[str]:
     local |= {entry.name for entry in cassette.uncaptured if entry.kind != "socket"}
     remote = {entry.name.rpartition(":")[0] for entry in cassette.uncaptured if entry.kind == "socket"}
     for step in cassette.steps:
-        remote |= {urlsplit(step.start.url).hostname or ""}
+        remote |= {urlsplit(f"//{step.start.url}" if step.kind == "database" else step.start.url).hostname or ""}
         remote |= set(APIS[step.start.api].writes(step.request) if step.start.api in APIS else ())
     return [name for name in allowed if name in local or not (name in remote or _ADDRESS.fullmatch(name))]
 

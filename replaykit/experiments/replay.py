@@ -45,9 +45,10 @@ class Fork:
     stale: list[UnrecordedCall] = field(default_factory=list)
     stand_in: list[UnrecordedCall] = field(default_factory=list)
     simulated: list[UnrecordedCall] = field(default_factory=list)
+    absorbed: list[UnrecordedCall] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        lists = ("held", "stubbed", "today", "stale", "stand_in", "simulated")
+        lists = ("held", "stubbed", "today", "stale", "stand_in", "simulated", "absorbed")
         return vars(self) | {name: list(map(vars, getattr(self, name))) for name in lists}
 
 
@@ -183,8 +184,8 @@ def _differences(cassette: Cassette, again: Cassette, plan: Plan) -> Iterator[st
 def _fork(parent: Cassette, run: Cassette, ran: RerunResult, path: str) -> Fork:
     probe = Probe(replace(ran.plan, fork_at=run.metadata[EDITS][-1]["fork_at"]), run, None)
     reason = wording().explain(probe.stop, parent.path) if probe.stop else None if run.finish else ran.fault
-    stubbed, today, stand_in, simulated = map(probe.listed, ("stub", "today", "stand-in", "simulated"))
-    return Fork(path, _flags(run), reason, probe.held, stubbed, today, probe.stale, stand_in, simulated)
+    stubbed, today, *others = map(probe.listed, ("stub", "today", "stand-in", "simulated", "absorbed"))
+    return Fork(path, _flags(run), reason, probe.held, stubbed, today, probe.stale, *others)
 
 
 def _flags(run: Cassette) -> list[str]:

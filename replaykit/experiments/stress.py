@@ -25,6 +25,7 @@ KINDS = ("timeout", "429", "5xx", "empty", "stale", "malformed", "enum", "lost")
 
 _STATES = ("pending", "failed")
 _VALUES_PER_FIELD = 3
+_TIMEOUT = "TimeoutError: timed out"
 _FIELDS = 24
 
 
@@ -47,6 +48,10 @@ def faults_of(cassette: Cassette, plan: Plan) -> Iterator[Fault]:
             yield from _errors(step)
             if step.text and not step.tool_calls and step is not steps[-1]:
                 yield Fault(step, "lost", [Edit(str(step.n), "text", [], "")])
+        elif step.kind == "database":
+            if not step.is_database_write:
+                yield Fault(step, "timeout", [Edit(str(step.n), "raise", [], _TIMEOUT)])
+                yield from (fault for fault in _bad_results(step, steps, choices) if fault.kind == "empty")
         elif plan.effects.get(step.name, step.start.effect) != "local" and step.kind != "input":
             if not step.start.inferred:  # It has run by the time that its step begins, and cannot be made to raise.
                 yield from _errors(step)
@@ -56,7 +61,7 @@ def faults_of(cassette: Cassette, plan: Plan) -> Iterator[Fault]:
 def _errors(step: Step) -> Iterator[Fault]:
     errors = {"timeout": "ReadTimeout: timed out", "429": "429", "5xx": "503"}
     if step.kind == "tool":
-        errors = {"timeout": "TimeoutError: timed out", "5xx": "ConnectionError: 503 Service Unavailable"}
+        errors = {"timeout": _TIMEOUT, "5xx": "ConnectionError: 503 Service Unavailable"}
     for kind, error in errors.items():
         yield Fault(step, kind, [Edit(str(step.n), "raise", [], error)])
 

@@ -7,6 +7,7 @@ from typing import Literal
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call
 from replaykit.engine.boundary import is_allowed_address
+from replaykit.engine.databases import key_of
 from replaykit.engine.fork_table import Routes
 from replaykit.engine.plan import Plan, StandIn
 from replaykit.engine.standard_input import USER
@@ -38,6 +39,7 @@ def tool_answers(cassette: Cassette, plan: Plan, rehearsal: Rehearsal | None) ->
     found = (
         *_Tools(cassette, plan, rehearsal, steps).answers(),
         *_connections(cassette, plan, rehearsal),
+        *_databases(steps, plan),
         *_providers_tools(steps, plan),
         *_person(cassette, steps, plan),
     )
@@ -120,6 +122,24 @@ def _connections(cassette: Cassette, plan: Plan, rehearsal: Rehearsal | None) ->
         elif rehearsal and rehearsal.stop and not plan.allow:
             why = "the program itself connects to it, outside any tool, so only a stand-in can answer"
             yield ToolAnswer(name, "held", why, is_tool=False)
+
+
+def _databases(steps: list[Step], plan: Plan) -> Iterator[ToolAnswer]:
+    reproduced = plan.world.databases if plan.world else {}
+    for step in {step.start.url: step for step in steps if step.kind == "database"}.values():
+        yield _database(step.asked, reproduced.get(key_of(step.asked)), plan)
+
+
+def _database(call: Call, has_reproduced: bool | None, plan: Plan) -> ToolAnswer:
+    name = f"{call.method} {call.url}"
+    if has_reproduced:
+        why = "its rehearsal gave the recorded results, so a fork reads its own writes"
+        return ToolAnswer(name, "sandbox" if call.method == "sqlite" else "stand-in", why, is_tool=False)
+    if call.method != "sqlite" and is_allowed_address(call.server, plan.allow):
+        return ToolAnswer(name, "live", "it is allowed, so new queries are really sent", is_tool=False)
+    why = "recorded reads are served, new writes are absorbed, and a new read is held"
+    differs = "" if has_reproduced is None else ", since its private copy is not as it was at the incident"
+    return ToolAnswer(name, "recorded", why + differs, is_tool=False)
 
 
 def _providers_tools(steps: list[Step], plan: Plan) -> Iterator[ToolAnswer]:

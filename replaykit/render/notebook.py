@@ -35,8 +35,7 @@ _CELL = f"text-align:left;vertical-align:top;padding:4px 10px;border-top:1px sol
 _ROWS = 100
 _LONGEST = 5000
 _MESSAGES = 20
-_KINDS = {"input": PLAIN, "model": "56,139,253", "tool": "163,113,247", "http": "18,165,148"}
-_KINDS["database"] = PLAIN
+_KINDS = {"input": PLAIN, "model": "56,139,253", "tool": "163,113,247", "http": "18,165,148", "database": PLAIN}
 _COLOURS = {"yes": GOOD, "survived": GOOD, "not_failed": GOOD, "no": BAD, "broke": BAD, "high": BAD, "low": PLAIN}
 _COLOURS |= {"pass": GOOD, "fail": BAD}
 _DIFFERENCES = {
@@ -249,6 +248,7 @@ def _basis(answer: Basis, *more: str) -> list[Html]:
     kinds |= {"stand-in": answer.stand_in, "simulated": answer.simulated, "may be stale": answer.stale}
     texts = ((kind, f"{call.name} {dumps(call.request)}") for kind, calls in kinds.items() for call in calls[:10])
     lines = [line(badge(kind, UNSURE), code(one_line(text, 200))) for kind, text in texts]
+    lines += [line(badge("absorbed", PLAIN), name) for name in dict.fromkeys(call.name for call in answer.absorbed)]
     lines += [line(answer.simulation.summary)] if answer.simulation else []
     return [*lines, line(dim(", ".join([*more, *spent(answer)])))]
 
@@ -310,7 +310,7 @@ def _opening(one: Step) -> Html:
         return badge("started, outcome unknown", UNSURE)
     text = one.error or (said(one.text, one.tool_calls) if one.kind == "model" else _compact(one.result))
     shown = tag("span", one.error and badge("error", BAD), code(one_line(text, 120)))
-    asked = one.kind in ("tool", "http") and line(dim("request "), code(_pretty(one.request)))
+    asked = one.kind in ("tool", "http", "database") and line(dim("request "), code(_pretty(one.request)))
     whole = one_line(text, 120) != text and line(code(text))
     if not (asked or whole):
         return shown

@@ -1,5 +1,6 @@
 """A step's messages and values as text, the same in a terminal, a notebook and the page."""
 
+import textwrap
 from collections.abc import Sequence
 
 from replaykit.cassette.cassette import Cassette, Step
@@ -18,6 +19,12 @@ def source(step: Step, run: Cassette | None = None) -> str | None:
 
 def plain(value: Json) -> str:
     return value if isinstance(value, str) else dumps(value)
+
+
+def query(step: Step) -> list[tuple[str, str]]:
+    """The parts of a database step's request, with its SQL as it was written."""
+    parts = step.request.items() if isinstance(step.request, dict) else ()
+    return [(name, textwrap.dedent(part).strip() if name == "sql" else dumps(part)) for name, part in parts]
 
 
 def arguments(call: ToolCall) -> str:

@@ -93,7 +93,8 @@ def _is_safe(name: str, path: Sequence[str] | None) -> bool:
     if parts[0] in sys.stdlib_module_names:
         expected = "python" if parts[0] not in _STARTED_BY_IMPORT else None
     elif parts[0] == "replaykit":
-        expected = "replaykit"
+        # An adapter is loaded by its library's import. Loaded first, it would be half made when that called it.
+        expected = "replaykit" if not (parts[1:2] == ["capture"] and parts[3:]) else None
     else:
         expected = "library" if {parts[0], ".".join(parts[:2])} & _SAFE else None
     # The user's own module may have one of these names.

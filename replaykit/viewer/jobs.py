@@ -73,6 +73,7 @@ def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]
 def _as_text(answer: WhatIf | Blame) -> dict[str, Any]:
     lists = ("held", "stubbed", "today", "sandboxed", "stand_in", "simulated", "stale")
     calls = {name: [f"{call.name} {dumps(call.request)}" for call in getattr(answer, name)] for name in lists}
+    calls["absorbed"] = list(dict.fromkeys(call.name for call in answer.absorbed))  # Each may hold a whole history.
     notes = {"simulation": answer.simulation and answer.simulation.summary, "cost": dollars(answer.cost)}
     return answer.to_json() | calls | notes | {"caveat": answer.continuation and continuation.NOTE}
 

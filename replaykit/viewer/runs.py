@@ -97,7 +97,7 @@ def _around(left: Json, right: Json) -> list[str]:
 
 def handoffs(cassette: Cassette) -> list[tuple[int, int]]:
     """The arrows between lanes. Provenance has too many to read, so only those that bring an agent news are kept."""
-    work = [step for step in cassette.steps if step.kind != "input"]
+    work = [step for step in cassette.steps if step.kind not in ("input", "database")]
     if len({step.agent for step in work}) < 2:
         return []
     news = _news(cassette)

@@ -59,8 +59,11 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
         "reply": _message(_reply(step)) | {"thinking": step.thinking} if is_chat and step.outcome else None,
         "error": step.error,
         "request": (dumps(step.request) if step.kind == "http" else step.call.body) or None,
+        "statement": _statement(step) if step.kind == "database" else None,
         "result": dumps(step.result) if has_result else None,
-        "request_fields": None if is_chat or step.request is None else _fields(step, "request"),
+        "request_fields": None
+        if is_chat or step.request is None or step.kind == "database"
+        else _fields(step, "request"),
         "result_fields": _fields(step, "result") if has_result and not is_chat else None,
     }
 
@@ -77,6 +80,10 @@ def searchable(cassette: Cassette) -> Iterator[str]:
         else:
             asked = "" if step.request is None else step_text.plain(step.request)
         yield "\n".join([step.agent, step.name, asked, step.thinking or "", said(step)])
+
+
+def _statement(step: Step) -> str:
+    return "\n\n".join(text for _, text in step_text.query(step))
 
 
 def _given(step: Step) -> str:

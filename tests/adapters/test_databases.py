@@ -1,6 +1,7 @@
 """Queries outside tools are steps: a replay needs no database, and a fork writes to none."""
 
 import contextlib
+import importlib
 import itertools
 import os
 import sqlite3
@@ -14,12 +15,13 @@ import pytest
 import redis
 import redis_server
 import sqlalchemy
+from conftest import NO_TELEMETRY
 from histories import DRIVERS, EARLIER, INSERT, QUESTION, SELECT, Turn
 
 import replaykit
 from replaykit import capture
 from replaykit.capture.databases import sqlite as sqlite_adapter
-from replaykit.engine import edits
+from replaykit.engine import edits, jsonpath
 from replaykit.engine.plan import Plan
 
 ANSWER, OTHER_ANSWER = "Refund complete.", "It is still pending."
@@ -166,6 +168,14 @@ def test_a_read_of_a_key_is_stale_once_the_fork_has_left_out_its_write(chat):
     chat.record(turn)
 
     assert [read.request for read in chat.fork_at_the_model().finish.stale] == [{"command": ["GET", "done"]}]
+
+
+def test_what_an_absorbed_update_returns_is_stale(chat):
+    grow = "update turns set text = text || %s returning length(text)"
+    chat.use("postgres")
+    chat.record(on_postgres(lambda connection, ask: connection.execute(grow, [ask([])]).fetchone()))
+
+    assert [read.name for read in chat.fork_at_the_model().finish.stale] == ["UPDATE turns"]
 
 
 def test_a_tool_is_stale_only_if_it_reads_the_table_of_an_absorbed_write(chat):
@@ -346,3 +356,72 @@ def test_a_database_in_memory_makes_steps_only_if_it_was_there_before_the_run(ch
     turn(earlier := sqlite3.connect(":memory:"))
     assert chat.record(lambda *_: turn(earlier)).output == "(2,)\n"
     assert chat.rerun().output == "(2,)\n"
+
+
+def on_langgraph(module, name):
+    def turn(url, ask):
+        from langgraph.graph import START, MessagesState, StateGraph
+
+        def answer(state):
+            return {"messages": [("assistant", ask([message.content for message in state["messages"]]))]}
+
+        graph = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+        opening = getattr(importlib.import_module(f"langgraph.checkpoint.{module}"), name).from_conn_string(url)
+        asked = {"messages": [("user", QUESTION)]}, {"configurable": {"thread_id": name}}
+
+        async def with_async_saver():
+            async with opening as saver:
+                await saver.setup()
+                return len((await graph.compile(saver).ainvoke(*asked))["messages"])
+
+        if name.startswith("Async"):
+            return with_async_saver()
+        with opening as saver:
+            saver.setup()
+            return len(graph.compile(saver).invoke(*asked)["messages"])
+
+    return turn
+
+
+async def on_agents_session(url, ask):
+    from agents import SQLiteSession
+    from agents.extensions.memory import SQLAlchemySession
+
+    if is_postgres := "://" in url:
+        session = SQLAlchemySession.from_url("ana", url=histories.orm_url(url, "asyncpg"), create_tables=True)
+    else:
+        session = SQLiteSession("ana", url)
+    items = [*await session.get_items(), question := {"role": "user", "content": QUESTION}]
+    await session.add_items([question])
+    for word in ask([item["content"] for item in items]).split():
+        await session.add_items([{"role": "assistant", "content": word}])
+    await session.engine.dispose() if is_postgres else session.close()
+
+
+STORES = {
+    "SqliteSaver": ("sqlite", on_langgraph("sqlite", "SqliteSaver")),
+    "AsyncSqliteSaver": ("sqlite", on_langgraph("sqlite.aio", "AsyncSqliteSaver")),
+    "PostgresSaver": ("postgres", on_langgraph("postgres", "PostgresSaver")),
+    "AsyncPostgresSaver": ("postgres", on_langgraph("postgres.aio", "AsyncPostgresSaver")),
+    "SQLiteSession": ("sqlite", on_agents_session),
+    "SQLAlchemySession": ("postgres", on_agents_session),
+}
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_frameworks_later_turn_replays_and_forks(chat, store, monkeypatch):
+    for name, value in NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
+    system, turn = STORES[store]
+    histories.run(turn, chat.use(system), lambda history: "Which order?")
+    recorded = chat.record(turn)
+    chat.lose_the_database()
+
+    replayed, fork = chat.rerun(), chat.fork_at_the_model()
+
+    assert (ending(replayed), replayed.output) == ("pass", recorded.output)
+    assert (ending(fork), fork.finish.stale) == ("pass", [])
+    assert "order?" in fork.output and OTHER_ANSWER in fork.output
+    assert "pending." in str([step.request for step in queries(fork) if step.source == "absorbed"])
+    if "Saver" in store:  # A checkpoint is stored by its content, or redacting a word in it would break it.
+        assert "Which order?" in [leaf for step in queries(recorded) for leaf in jsonpath.scalars(step.result)]

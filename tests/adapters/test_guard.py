@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from replaykit.capture.http.classify import is_telemetry
+from replaykit.cassette import storage
 
 ESCAPES = {
     "uvloop": "import uvloop; uvloop.run(asyncio.open_connection('127.0.0.1', PORT))",
@@ -26,7 +27,9 @@ def test_a_connection_made_from_c_is_stopped_even_if_the_program_carries_on(proj
     pytest.importorskip(library)
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
-        project.record("pass")
+        project.record("pass", to="new.jsonl")
+        # In a cassette of this age PostgreSQL's drivers are not captured, like any other database's.
+        storage.copy_with_header(project.folder / "new.jsonl", str(project.folder / "run.jsonl"), value_format=1)
         project.program(f"try:\n    {ESCAPES[library].replace('PORT', port)}\nexcept Exception:\n    pass")
 
         assert f"--allow 127.0.0.1:{port}" in project.cli("replay", "run.jsonl", *flags, status=3).stderr

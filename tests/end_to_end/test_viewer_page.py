@@ -83,6 +83,25 @@ def test_the_refund_would_have_passed_had_step_five_said_settled(refund, page):
     assert len((refund.folder / "ledger.jsonl").read_text().splitlines()) == 1
 
 
+def test_queries_share_a_row_until_one_is_chosen(project, page):
+    project.record("""
+        import sqlite3
+        database = sqlite3.connect("chat.db")
+        database.execute("create table turns (text)")
+        for text in "ab":
+            database.execute("insert into turns values (?)", [text])
+        database.execute("select * from turns")
+        replaykit.tool(lambda: "pending", name="get_status")()
+    """)
+    page.goto(report_of(project.folder / "run.jsonl"))
+    expect(page.get_by_role("option")).to_contain_text(["input", "3 queries", "get_status"])
+
+    page.get_by_role("option").nth(1).click()
+
+    expect(page.get_by_role("option")).to_have_count(5)
+    expect(page.locator("#step")).to_contain_text("insert into turns values (?)")
+
+
 def test_blame_runs_from_the_page_and_survives_a_reload(refund, page, monkeypatch, tmp_path):
     monkeypatch.chdir(refund.folder)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

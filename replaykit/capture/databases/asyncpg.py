@@ -54,7 +54,7 @@ def adapt(module: Any) -> None:
 
     @patching.wrap(connection_class, "_executemany")
     async def many(original: Any, connection: Any, statement: str, args: Any, *rest: Any, **kwargs: Any) -> Any:
-        args = sql.as_list(args) if queries.active() and not hasattr(args, "__aiter__") else args
+        args = sql.rereadable(args)
         send = original(connection, statement, args, *rest, **kwargs)
         answer = await _capture(connection, statement, args, send, _of_records, is_many=True)
         if not isinstance(answer, Result):
@@ -105,7 +105,7 @@ def adapt(module: Any) -> None:
 
     @patching.wrap(prepared, "executemany")
     async def bind_many(original: Any, statement: Any, args: Any, **kwargs: Any) -> Any:
-        args = sql.as_list(args) if queries.active() and not hasattr(args, "__aiter__") else args
+        args = sql.rereadable(args)
         send = original(statement, args, **kwargs)
         await _capture(statement._connection, statement._query, args, send, _of_records, is_many=True)
 

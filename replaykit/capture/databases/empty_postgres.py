@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from replaykit.capture.databases.query import Database
 from replaykit.cassette import statements
 from replaykit.engine import scope as scopes
-from replaykit.engine.run import Halt, Run, Scope
+from replaykit.engine.run import Halt, Lane, Run, Scope
 
 HOST = "127.0.0.1"
 
@@ -35,7 +35,7 @@ _servers: dict[int, "_Server"] = {}
 
 def port_for(address: str, run: Run) -> int:
     """Where to connect in place of `address`."""
-    with _lock, scopes.suspended():
+    with _lock, scopes.suspended(Lane()):  # Or its thread would take the number of the program's next lane.
         for port, server in _servers.items():
             if (server.address, server.run) == (address, run):
                 return port

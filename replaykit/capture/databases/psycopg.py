@@ -92,7 +92,7 @@ def adapt(psycopg: Any) -> None:
     def execute_many(original: Any, cursor: Any, statement: Any, parameter_sets: Any, returning: bool) -> Any:
         if not queries.active():
             return original(cursor, statement, parameter_sets, returning)
-        listed = sql.as_list(parameter_sets)
+        listed = sql.rereadable(parameter_sets)
         return capture(cursor, statement, listed, original(cursor, statement, listed, returning), True)
 
     patching.wrap(base, "_executemany_gen_pipeline")(execute_many)

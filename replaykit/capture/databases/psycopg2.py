@@ -20,7 +20,7 @@ class Cursor(cursors.ServingCursor, extensions.cursor):  # type: ignore[misc]
         self._execute(extensions.cursor.execute, query, vars)
 
     def executemany(self, query: Any, vars_list: Any) -> None:
-        self._execute(extensions.cursor.executemany, query, sql.as_list(vars_list) if queries.active() else vars_list)
+        self._execute(extensions.cursor.executemany, query, sql.rereadable(vars_list))
 
     def scroll(self, value: int, mode: str = "relative") -> None:
         if self._result is None:

@@ -26,7 +26,7 @@ from replaykit.cassette.interaction import Call, Effect, Outcome
 from replaykit.engine import scope as scopes
 from replaykit.engine.decisions import Decision
 from replaykit.engine.queries import QueryRoute
-from replaykit.engine.run import PendingStep, Scope
+from replaykit.engine.run import Lane, PendingStep, Scope
 from replaykit.providers import Json
 
 # They keep SQLite files of their own, which are no part of the program.
@@ -136,6 +136,11 @@ def begin(
     return Query(replace(call, body=dumps(request | describe())), scope, route, blank)
 
 
+def are_steps() -> bool:
+    """Whether a query may be one here, so that it is worth preparing for."""
+    return bool((scope := active()) and not scope.live)
+
+
 def active() -> Scope | None:
     """The scope whose queries are captured, if there is one."""
     scope = scopes.current()
@@ -154,7 +159,7 @@ def preparing(what: str) -> Iterator[None]:
     if not scope.is_startup and (recalled := scope.run.queries.recall(what)) and recalled.error:
         raise exceptions.decode(recalled.error)
     try:
-        with scopes.suspended():
+        with scopes.suspended(Lane()):
             yield
     except Exception as error:
         scope.run.queries.note(what, outcome_of(error=error))

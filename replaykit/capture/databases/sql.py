@@ -6,7 +6,7 @@ Rows are stored by column name, so that they can be read and edited, and a secre
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,7 +45,7 @@ class Result:
 def begin(database: Database, sql: str, parameters: Any = None, is_many: bool = False) -> Query | None:
     def describe() -> Json:
         if is_many:
-            return {"each": [_stored(sql, given) for given in parameters]}
+            return {"each": [_stored(sql, given) for given in parameters]} if isinstance(parameters, Iterable) else {}
         return {"parameters": stored} if (stored := _stored(sql, parameters)) else {}
 
     return queries.begin(database, {"sql": sql}, describe, lambda: outcome(blank(sql, parameters)))
@@ -166,6 +166,6 @@ def blank(sql: str, parameters: Any = None) -> Result:
     return Result([] if statements.of_sql(sql).gives_data else None, rowcount=0)
 
 
-def as_list(parameter_sets: Iterable[Any]) -> Sequence[Any]:
-    """They are read twice, and may come from a generator."""
-    return parameter_sets if isinstance(parameter_sets, list | tuple) else list(parameter_sets)
+def rereadable(parameter_sets: Any) -> Any:
+    """A step stores them before the driver reads them, and they may come from a generator."""
+    return list(parameter_sets) if isinstance(parameter_sets, Iterator) and queries.are_steps() else parameter_sets

@@ -30,8 +30,7 @@ class Cursor(cursors.ServingCursor, sqlite3.Cursor):
         return self._execute(sqlite3.Cursor.execute, statement, parameters)
 
     def executemany(self, statement: str, parameters: Any, /) -> Any:
-        given = sql.as_list(parameters) if queries.active() else parameters
-        return self._execute(sqlite3.Cursor.executemany, statement, given)
+        return self._execute(sqlite3.Cursor.executemany, statement, sql.rereadable(parameters))
 
     def executescript(self, script: str, /) -> Any:
         return self._execute(sqlite3.Cursor.executescript, script)
@@ -159,6 +158,8 @@ def _instead_of(database: Database, original: Any, args: tuple[Any, ...], kwargs
 
 def _database(connection: Any) -> Database | None:
     """None if the connection cannot be used, which the driver is about to say."""
+    if not queries.are_steps():
+        return Database("sqlite", "")  # In a tool only its tables are noted, and asking takes time.
     if known := getattr(connection, "replaykit_database", None):
         return Database(*known)
     with signals.suppress(sqlite3.Error), contextlib.closing(_cursor(connection)) as cursor:

@@ -21,6 +21,8 @@ class MessagePack(bytes):
 
 def unpacked(value: Any) -> Any:
     """`value` itself, or a `MessagePack` in its place. Only a program that has loaded the library has any."""
+    if type(value) is list:  # An array.
+        return list(map(unpacked, value))
     if type(value) is bytes and value[:1] >= b"\x80" and "ormsgpack" in sys.modules:
         with signals.suppress(ValueError, TypeError):
             found = MessagePack(value)

@@ -176,7 +176,8 @@ class Transcript:
         for step in cassette.steps:
             if step.kind == "model":
                 self._add_reply(step)
-            elif step.kind != "input":
+            # What a query gave reaches the agent in a prompt, and it is the program that repeats one.
+            elif step.kind != "input" and (step.kind != "database" or step.status != "ok"):
                 self._add_result(step)
 
     @cached_property

@@ -16,7 +16,7 @@ from replaykit.interop.spans import otlp
 from replaykit.interop.spans.span import Span
 from replaykit.interop.trace import Trace, TraceStep
 from replaykit.providers import Json, Message, common
-from replaykit.providers.json_access import Object, as_text, present
+from replaykit.providers.json_access import Object, as_text, obj, present
 from replaykit.version import __version__
 
 STEP, RUN = "replaykit.step", "replaykit.run"
@@ -55,7 +55,7 @@ def spans_of(cassette: Cassette) -> list[Object]:
         name, facts = _described(step)
         facts |= {"error.type": _error_type(step), STEP: _describe_step(step)}
         span = _span(cassette, ids[step.n], above, name, (step.start.time, _end(step)), facts, step.error)
-        spans.append(span | {"kind": _CLIENT if step.kind in ("model", "http") else _INTERNAL})
+        spans.append(span | {"kind": _CLIENT if step.kind in ("model", "http", "database") else _INTERNAL})
     for (above, agent), steps in stretches.items():
         facts = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
         times = min(step.start.time for step in steps), max(map(_end, steps))
@@ -106,6 +106,9 @@ def _described(step: Step) -> tuple[str, Object]:
     if step.kind == "http":
         facts = {"http.request.method": step.start.method, "url.full": step.start.url}
         return step.start.method or "HTTP", facts | {"http.response.status_code": step.outcome and step.outcome.status}
+    if step.kind == "database":
+        system = "postgresql" if step.start.method == "postgres" else step.start.method
+        return step.name, {"db.system.name": system, "db.query.text": obj(step.request).get("sql")}
     if step.kind == "tool":
         return f"execute_tool {step.name}", {
             "gen_ai.operation.name": "execute_tool",

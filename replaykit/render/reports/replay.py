@@ -22,7 +22,7 @@ def show(replay: Replay, file: str, shared: Sequence[str]) -> None:
     lines = [f"The fork could not finish. {fork.reason}" if fork.reason else made]
     lines += private or [f"Changed for real: {name}" for name in replay.changed_files]
     listed = {"Answered by a stub": fork.stubbed, "Read from today's world": fork.today, "May be stale": fork.stale}
-    listed |= {"Answered by the stand-in": fork.stand_in, "Simulated": fork.simulated}
+    listed |= {"Answered by the stand-in": fork.stand_in, "Simulated": fork.simulated, "Absorbed": fork.absorbed}
     for heading, calls in listed.items():
         lines += [f"{heading}: {one_line(f'{call.name} {dumps(call.request)}', 160)}" for call in calls]
     lines += [

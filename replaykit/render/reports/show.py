@@ -14,7 +14,7 @@ from replaykit.providers import Json
 from replaykit.providers.json_access import obj
 from replaykit.render import terminal
 from replaykit.render.advice import why_it_ended
-from replaykit.render.step_text import plain, said, source
+from replaykit.render.step_text import plain, query, said, source
 from replaykit.text import one_line, plural, printable
 
 OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", None: "bold yellow"}
@@ -28,11 +28,15 @@ def show(cassette: Cassette) -> None:
     agent_width = min(16, max((len(step.agent) for step in cassette.steps), default=0))
     number_width = len(str(max(cassette.by_number, default=0))) + 1
     depths: dict[int | None, int] = {None: -1}
-    for step in cassette.steps:
+    for step, *folded in _rows(cassette.steps):
         depths[step.n] = depths.get(step.parent, -1) + 1
         inset = "  " * min(depths[step.n], 8)
         line = Text.assemble((f"{step.n:>{number_width}}  ", "bold"), f"{one_line(step.agent, 16):<{agent_width}}  ")
         margin = " " * len(line) + inset
+        if _is_routine(step):
+            queries = one_line(_queries([step, *folded]), max(30, console.width - len(margin) - 10))
+            console.print(line.append(f"{inset}database {queries}", "dim"))
+            continue
         line.append(inset + title(step), _KIND_STYLES[step.kind])
         console.print(line.append(f"  {' · '.join(_facts(step, cassette))}".rstrip(), "dim"))
         for mark, text, style in _lines(step):
@@ -52,7 +56,7 @@ def show_steps(steps: list[Step]) -> None:
         console.print(Text.assemble((f"Step {step.n}: {title(step)}", "bold"), (f"  {facts}", "dim")))
         sections = [(message.role, said(message.text, message.tool_calls)) for message in step.messages]
         if not sections and step.request is not None:
-            sections = [("request", _pretty(step.request))]
+            sections = query(step) if step.kind == "database" else [("request", _pretty(step.request))]
         sections += [("tools offered", ", ".join(step.tools)), ("thinking", step.thinking or "")]
         if step.text or step.tool_calls:
             sections.append(("reply", said(step.text, step.tool_calls)))
@@ -84,6 +88,30 @@ def result_of(step: Step) -> str:
     # A tool's JSON text would otherwise be shown with every quote escaped.
     is_json = isinstance(step.result, str) and isinstance(parse(step.result), dict | list)
     return step.error or (step.result if is_json else dumps(step.result))
+
+
+def _is_routine(step: Step) -> bool:
+    return step.kind == "database" and step.status == "ok" and not (step.incomplete or (step.end and step.end.edited))
+
+
+def _rows(steps: list[Step]) -> list[list[Step]]:
+    """Each read has a line, since its number is what an edit needs. Writes that follow each other share one."""
+    rows: list[list[Step]] = []
+    for step in steps:
+        if rows and all(_is_routine(each) and each.is_database_write for each in (rows[-1][-1], step)):
+            rows[-1].append(step)
+        else:
+            rows.append([step])
+    return rows
+
+
+def _queries(steps: list[Step]) -> str:
+    first, sources = steps[0], dict.fromkeys(filter(None, map(source, steps)))
+    marks = f" ({', '.join(sources)})" if sources else ""
+    if not first.is_database_write:
+        return f"{first.name}{marks} ← {dumps(first.result)}"
+    names = ", ".join(dict.fromkeys(step.name for step in steps))
+    return f"{len(steps)} writes, up to step {steps[-1].n}{marks}: {names}" if steps[1:] else names + marks
 
 
 def _heading(console: Console, cassette: Cassette) -> None:

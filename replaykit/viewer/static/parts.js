@@ -15,7 +15,7 @@ export const stepLink = (n, text = `step ${n}`) => h("a", { href: address({ step
 export const heading = (title, ...more) => h("header", h("h2", title), more);
 export const note = (...content) => h("p.note", content);
 export const warning = (text) => text && h("p.warning", text);
-export const titleOf = ({ kind, name }) => (kind === "tool" || kind === name ? name : `${kind} ${name}`);
+export const titleOf = ({ kind, name }) => (["tool", "database", name].includes(kind) ? name : `${kind} ${name}`);
 
 export const unprobed = () =>
   h("span.tag.unprobed", { title: "Read from the trace. No probe has tested it." }, "unprobed");
@@ -102,6 +102,7 @@ export function smallPrint(answer) {
     warning(answer.simulation),
     listed("Answered by the stand-in", answer.stand_in),
     listed("May be stale, after a fork's own writes or question", answer.stale, "A what-if's pass counts all the same."),
+    listed("Absorbed, and sent to no database", answer.absorbed),
     listed("Run in each fork's private world", answer.sandboxed),
     note([...spent, plural(answer.tokens, "token"), answer.cost].filter(Boolean).join(" · ")),
   ];

@@ -91,7 +91,7 @@ function facts(step) {
   const isWork = step.kind !== "input";
   return [
     isWork && agentName(step.agent),
-    { tool: "tool call", input: "given to the run" }[step.kind],
+    { tool: "tool call", database: "database query", input: "given to the run" }[step.kind],
     step.tokens && `${count(step.tokens[0])} tokens in, ${count(step.tokens[1])} out`,
     isWork && step.seconds > 0 && duration(step.seconds),
     step.at && h("code", step.at),
@@ -107,6 +107,7 @@ function readable(detail) {
   const asked = step.kind === "tool" ? "Arguments" : "Request";
   return [
     detail.request_fields && request !== "{}" && valueSection(asked, n, "request", request, detail.request_fields),
+    detail.statement && h("section", h("header", h("h3", "Query")), folded("pre", detail.statement)),
     conversation(detail),
     detail.error && h("section.failure", h("header", h("h3", "Error")), folded("pre", detail.error)),
     step.status === "unfinished" &&
@@ -118,7 +119,7 @@ function readable(detail) {
 }
 
 function raising({ n, kind }) {
-  const placeholder = kind === "tool" ? "TimeoutError, or KeyError: order" : "503, or TimeoutError";
+  const placeholder = ["tool", "database"].includes(kind) ? "TimeoutError, or KeyError: order" : "503, or TimeoutError";
   const target = `${n}.raise`;
   const [button, place] = editOnDemand("Make this step fail…", target, null, () => editor(target, "", { placeholder }));
   return button && h("section.raising", button, h("h3", "Fail with"), place);

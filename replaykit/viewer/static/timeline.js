@@ -1,6 +1,7 @@
 // The steps in order. Only the rows in view exist, so a long run costs no more than a short one.
 
 import { byId, fill, h } from "./dom.js";
+import { foldQueries } from "./folds.js";
 import { duration } from "./format.js";
 import { Lanes, ROW } from "./lanes.js";
 import { select } from "./navigation.js";
@@ -15,6 +16,7 @@ const RAIL_SLOTS = 250;
 
 const rows = byId("rows");
 const sheet = h(".sheet");
+let shown;
 let lanes;
 let drawn = "";
 
@@ -22,6 +24,7 @@ export function startTimeline() {
   fill(rows, sheet);
   const whenOpen = (draw) => () => state.run && draw();
   watch(["run"], whenOpen(open));
+  watch(["run", "n", "blame", "diagnosis", "matches"], whenOpen(layOut));
   watch(["run", "n"], whenOpen(reveal));
   watch(
     ["run", "n", "blame", "handoffs", "diagnosis", "matches"],
@@ -49,12 +52,17 @@ export function stepTags(step) {
 
 function open() {
   const { run } = state;
-  lanes = new Lanes(run);
-  sheet.style.setProperty("height", `${run.steps.length * ROW}px`);
-  sheet.style.setProperty("--lanes", `${lanes.width}px`);
   sheet.style.setProperty("--digits", `${String(run.steps.at(-1)?.n ?? 0).length}ch`);
   rows.scrollTop = 0;
   fill(byId("agents"), run.agents.map(legend));
+}
+
+function layOut() {
+  const isOpen = ({ n }) => n === state.n || state.matches?.has(n) || blameOn(n).length || findingsOn(n).length;
+  shown = foldQueries(state.run, isOpen);
+  lanes = new Lanes(shown);
+  sheet.style.setProperty("height", `${shown.steps.length * ROW}px`);
+  sheet.style.setProperty("--lanes", `${lanes.width}px`);
 }
 
 function legend({ name, role, guessed }) {
@@ -65,7 +73,7 @@ function legend({ name, role, guessed }) {
 }
 
 function reveal() {
-  const top = state.run.places.get(state.n) * ROW;
+  const top = shown.places.get(state.n) * ROW;
   const [above, below] = [rows.scrollTop - top, top + ROW - rows.scrollTop - rows.clientHeight];
   if (Math.max(above, below) > 2 * ROW) rows.scrollTop = top - (rows.clientHeight - ROW) / 2;
   else if (above > 0) rows.scrollTop -= above;
@@ -73,7 +81,7 @@ function reveal() {
 }
 
 function drawRows(changed = false) {
-  const { steps } = state.run;
+  const { steps } = shown;
   const first = Math.max(0, Math.floor(rows.scrollTop / ROW) - SPARE_ROWS);
   const last = Math.min(steps.length, Math.ceil((rows.scrollTop + rows.clientHeight) / ROW) + SPARE_ROWS);
   if (!changed && drawn === `${first}-${last}`) return;
@@ -87,7 +95,7 @@ function drawRows(changed = false) {
 }
 
 function row(step, index) {
-  const { steps, agents } = state.run;
+  const { steps, agents } = shown;
   const isWork = step.kind !== "input";
   const isNamed = isWork && agents.length > 1 && (step.kind === "model" || steps[index - 1]?.agent !== step.agent);
   const tags = stepTags(step);
@@ -127,7 +135,7 @@ function depth(step) {
 
 /** Beside the scroll bar: where in the whole run there is something to look at. */
 function drawRail() {
-  const { steps } = state.run;
+  const { steps } = shown;
   const flagged = new Set(state.diagnosis?.findings.map((finding) => finding.step));
   const slots = new Map();
   const kinds = {
