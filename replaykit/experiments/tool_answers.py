@@ -6,6 +6,7 @@ from typing import Literal
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call
+from replaykit.engine import tokens
 from replaykit.engine.boundary import is_allowed_address
 from replaykit.engine.databases import key_of
 from replaykit.engine.fork_table import Routes
@@ -54,7 +55,8 @@ class _Tools:
             plan = replace(plan, stand_in=StandIn({}, rehearsal.replaced_addresses))
         self._cassette, self._plan, self._routes = cassette, plan, Routes(cassette, plan)
         self._marked = rehearsal.marked if rehearsal else {}
-        self._recorded = {step.name: step.asked for step in steps if step.kind in ("tool", "http")}
+        calls = (step.asked for step in steps if step.kind in ("tool", "http"))
+        self._recorded = {call.name: call for call in calls if not tokens.gets_credentials(call)}
         self._offered = {name for step in _first_and_last_calls(steps) for name in step.tools}
         self._asked_for = {call.name for step in steps for call in step.tool_calls}
 

@@ -35,6 +35,7 @@ _SAFE = {
     *("langchain", "langchain_core", "langchain_openai", "langchain_anthropic", "langgraph"),
     *("autogen_core", "autogen_agentchat", "autogen_ext", "pydantic", "fastapi", "starlette"),
     *("httpx", "httpx2", "httpcore", "httpcore2", "h11", "anyio", "requests", "urllib3", "aiohttp"),
+    *("boto3", "botocore", "ollama"),
 }
 _STARTED_BY_IMPORT = {"antigravity", "this", "readline", "idlelib"}
 _QUIET_SECONDS = 0.25

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _SEAM = re.compile(r'\},\s*+\{\s*+(?="\w)', re.ASCII)
 _SEAM_IN_BYTES = re.compile(_SEAM.pattern.encode())
 _LOOKAHEAD = 2
-_NOTABLE = re.compile(r'"(?:model|tools|functions)":')
+_NOTABLE = re.compile(r'"(?:model|anthropic_version|tools|functions)":')
 
 _REMEMBERED_CHARACTERS = 8 << 20
 _REMEMBERED_ANYWAY = 8
