@@ -9,6 +9,9 @@ Send = Callable[[Call], Outcome]
 """Makes a request that is no step."""
 SignAgain = Callable[[Call], Call]
 
+NO_AWS_CREDENTIALS = "no AWS credentials"
+"""The metadata key for a run that looked for them, and found none."""
+
 
 class NoCredentials(Exception):
     """This machine cannot authorise a request. The message says why, as a clause."""
@@ -19,6 +22,8 @@ class Credentials:
 
     aws_region: str | None = None
     """For a program that finds none on this machine."""
+    lacked_aws_credentials = False
+    """Whether the recorded run looked for them in vain."""
 
     def note_signature(self, signature: str, sign_again: SignAgain) -> None:
         """The program has signed something by the run's clock. `sign_again` renews it in a request that carries it."""

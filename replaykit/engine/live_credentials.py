@@ -9,21 +9,20 @@ Invariant: what is fetched or signed here reaches no cassette, and no host that 
 
 import re
 from dataclasses import replace
-from functools import cached_property
-from urllib.parse import urlsplit
 
+from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.format import dumps, parse
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
 from replaykit.engine import edits, tokens
-from replaykit.engine.credentials import Credentials, NoCredentials, Send, SignAgain
+from replaykit.engine.credentials import NO_AWS_CREDENTIALS, Credentials, NoCredentials, Send, SignAgain
 from replaykit.engine.decisions import Decision
 from replaykit.engine.live_requests import host_of
 from replaykit.engine.policy import Policy
 from replaykit.providers.json_access import string
 
-_AWS_HOST = re.compile(r"\.([a-z]{2}(?:-[a-z]+)+-\d)\.(?:vpce\.)?(?:amazonaws\.com|api\.aws)")
+_AWS_HOST = re.compile(r"https://[^/]+\.([a-z]{2}(?:-[a-z]+)+-\d)\.(?:vpce\.)?(?:amazonaws\.com|api\.aws)")
 _ANY_REGION = "us-east-1"
 _A_DAY = 86400
 
@@ -34,15 +33,12 @@ class LiveCredentials(Credentials):
     def __init__(self, policy: Policy, redactor: Redactor) -> None:
         self._policy, self._outgoing, self._redactor = policy, policy.outgoing, redactor
         self._may_go_live = policy.plan.fork_at is not None or bool(policy.plan.breaks)
+        self.lacked_aws_credentials = NO_AWS_CREDENTIALS in policy.cassette.metadata
+        self.aws_region = _aws_region(policy.cassette)
         self._signatures: dict[str, SignAgain] = {}
         self._requests: dict[str, Call] = {}
         """For each ticket, the request that the program made for its token."""
         self._tokens: dict[str, str] = {}
-
-    @cached_property
-    def aws_region(self) -> str:  # type: ignore[override]
-        found = (_AWS_HOST.search(urlsplit(step.start.url).netloc) for step in self._policy.cassette.steps)
-        return next((match[1] for match in found if match), _ANY_REGION)
 
     def note_signature(self, signature: str, sign_again: SignAgain) -> None:
         self._signatures[signature] = sign_again
@@ -119,3 +115,10 @@ class LiveCredentials(Credentials):
             why = f"{host} answered {outcome.status} when asked for a token"
             raise NoCredentials(f"{why} ({said})" if said else why)
         return token
+
+
+def _aws_region(cassette: Cassette) -> str | None:
+    """Production may have had it in a file. A model's host is not compared, so for Bedrock any region will do."""
+    found = (_AWS_HOST.match(url) for url in dict.fromkeys(step.start.url for step in cassette.steps))
+    uses_bedrock = any((step.start.api or "").startswith("bedrock") for step in cassette.steps)
+    return next((match[1] for match in found if match), _ANY_REGION if uses_bedrock else None)

@@ -108,6 +108,13 @@ def test_a_profile_that_the_program_names_is_not_needed_to_replay(cloud, profile
     assert "credentials could not be had" in whatif(SETTLED).reason
 
 
+def test_a_run_that_found_no_credentials_replays_so(cloud, record):
+    def program():
+        agents.converse(cloud.url, False, region_name="eu-west-1")
+
+    assert "NoCredentialsError" in replay(program, record(program)).finish.error
+
+
 def test_keys_that_production_had_in_variables_give_way_to_this_machines(cloud, profile, record, monkeypatch):
     with monkeypatch.context() as production:
         production.setenv("AWS_ACCESS_KEY_ID", KEY_ID)

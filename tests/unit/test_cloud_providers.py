@@ -4,13 +4,17 @@ import copy
 import json
 
 import pytest
+from conftest import ROOT
 from hypothesis import HealthCheck, given, settings, strategies as st
 from test_providers import ARGS, CALL, JSON, SCHEMA, damaged
 
+import replaykit
+from replaykit.engine.model_errors import error_of
 from replaykit.experiments.prices import Bill
 from replaykit.providers import APIS, Message, Reply, Usage, detect, errors, event_stream, only_reads
 
 CONVERSE, OLLAMA, INTERACTIONS = (APIS[name] for name in ("bedrock-converse", "ollama-chat", "gemini-interactions"))
+OLLAMAS_RUN = ROOT / "tests" / "fixtures" / "ollama.jsonl"
 HOST = "https://models.example"
 USE = {"toolUse": {"toolUseId": "c1", "name": "get_status", "input": ARGS}}
 THOUGHT = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "s+/="}}}
@@ -208,6 +212,16 @@ def test_frames_are_read_however_they_are_cut_and_as_botocore_reads_them():
     assert event_stream.to_text([data[at : at + 7] for at in range(0, len(data), 7)]) == texts
     assert event_stream.to_text([data[:-1]]) == texts[:-1]
     assert event_stream.to_text([b"<html>Bad gateway</html>"]) == [b"<html>Bad gateway</html>"]
+
+
+def test_a_real_ollamas_replies_are_read():
+    """The cassette was recorded from Ollama 0.24, serving SmolLM3-3B."""
+    calls, words, generated, missing = (step for step in replaykit.load(OLLAMAS_RUN).steps if step.kind == "model")
+
+    assert [(call.name, call.arguments) for call in calls.tool_calls] == [("get_status", ARGS)] * 2
+    assert (words.text, words.usage) == ("The status of order A19 is pending.", Usage(219, 10))
+    assert (generated.text, OLLAMA.is_cut(words.outcome.body)) == ("Hello.", False)
+    assert error_of(missing.call, missing.outcome).kind == "not found"
 
 
 def test_bedrock_has_its_own_prices_and_ollama_has_none():

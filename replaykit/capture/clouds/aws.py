@@ -21,8 +21,8 @@ from replaykit.cassette.format import to_bytes
 from replaykit.cassette.interaction import Call
 from replaykit.cassette.redaction.redactor import PLACEHOLDER
 from replaykit.engine import scope as scopes
-from replaykit.engine.credentials import NoCredentials
-from replaykit.engine.run import Run
+from replaykit.engine.credentials import NO_AWS_CREDENTIALS, NoCredentials
+from replaykit.engine.run import Run, Scope
 
 _KEY_ID = "AWS_ACCESS_KEY_ID"
 _SIGNED_HEADERS = re.compile(r"SignedHeaders=([^,\s]+)")
@@ -41,9 +41,10 @@ def adapt_session(module: Any) -> None:
     @patching.wrap(module.Session, "get_credentials")
     def get_credentials(original: Any, session: Any) -> Any:
         if _is_deferred(session):
-            return deferred(lambda: session)
+            return _if_recorded(deferred(lambda: session))
         with _unrecorded(session):
-            return _remembered(original(session))
+            credentials = original(session)
+        return _noted(credentials)
 
     @patching.wrap(botocore.credentials.RefreshableCredentials, "_protected_refresh")
     def refresh(original: Any, credentials: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,11 +55,12 @@ def adapt_session(module: Any) -> None:
     @patching.wrap(module.Session, "get_scoped_config")
     def get_scoped_config(original: Any, session: Any) -> Any:
         scope = scopes.current()
-        if not (scope and not scope.silent and (region := scope.run.credentials.aws_region)):
+        if not (scope and _defers(scope)):
             return original(session)
+        settings = {"region": region} if (region := scope.run.credentials.aws_region) else {}
         with contextlib.suppress(botocore.exceptions.ProfileNotFound):
-            return {"region": region} | original(session)
-        return {"region": region}
+            settings |= original(session)
+        return settings
 
 
 def adapt_async_session(module: Any) -> None:
@@ -67,9 +69,11 @@ def adapt_async_session(module: Any) -> None:
     @patching.wrap(module.AioSession, "get_credentials")
     async def get_credentials(original: Any, session: Any) -> Any:
         if _is_deferred(session):
-            return deferred(functools.cache(lambda: _new_session(session.instance_variables().get("profile"))))
+            profile = session.instance_variables().get("profile")
+            return _if_recorded(deferred(functools.cache(lambda: _new_session(profile))))
         with _unrecorded(session):
-            return await original(session)
+            credentials = await original(session)
+        return _noted(credentials)
 
 
 def adapt_signer(module: Any) -> None:
@@ -91,10 +95,18 @@ def _note_signatures(signer_class: Any) -> None:
         return result
 
 
+def _defers(scope: Scope) -> bool:
+    return (scope.sandboxed or scope.run.defers_connection(scope)) and not scope.silent
+
+
 def _is_deferred(session: Any) -> bool:
     scope = scopes.current()
-    defers = scope and (scope.sandboxed or scope.run.defers_connection(scope)) and not scope.silent
-    return bool(defers and session._credentials is None and not _are_in_variables(session))
+    return bool(scope and _defers(scope) and session._credentials is None and not _are_in_variables(session))
+
+
+def _if_recorded(credentials: Any) -> Any:
+    scope = scopes.current()
+    return None if scope and scope.run.credentials.lacked_aws_credentials else credentials
 
 
 def _unrecorded(session: Any) -> contextlib.AbstractContextManager[None]:
@@ -109,7 +121,9 @@ def _are_in_variables(session: Any) -> bool:
     return bool(sys.modules["botocore.configprovider"].EnvironmentProvider(_KEY_ID, os.environ).provide())
 
 
-def _remembered(credentials: Any) -> Any:
+def _noted(credentials: Any) -> Any:
+    if credentials is None and (scope := scopes.current()) and not scope.live:
+        scope.run.put_metadata(NO_AWS_CREDENTIALS, True)
     if hasattr(credentials, "_protected_refresh"):
         _found_by_botocore.add(credentials)
     return credentials

@@ -282,7 +282,8 @@ def _tee_responses(response_class: Any) -> None:
                     raise
         finally:
             setattr(response, _EXCHANGE, exchange)
-        exchange.chunk(memoryview(args[0]).cast("B")[:result] if isinstance(result, int) else result)
+        is_in_buffer = isinstance(result, int)
+        exchange.chunk(memoryview(*args, *kwargs.values()).cast("B")[:result] if is_in_buffer else result)
         if response.isclosed():
             exchange.end()
         return result
