@@ -118,7 +118,12 @@ class LiveCredentials(Credentials):
 
 
 def _aws_region(cassette: Cassette) -> str | None:
-    """Production may have had it in a file. A model's host is not compared, so for Bedrock any region will do."""
-    found = (_AWS_HOST.match(url) for url in dict.fromkeys(step.start.url for step in cassette.steps))
-    uses_bedrock = any((step.start.api or "").startswith("bedrock") for step in cassette.steps)
-    return next((match[1] for match in found if match), _ANY_REGION if uses_bedrock else None)
+    """Production may have had it in a file. For an endpoint that the program names itself, any region will do."""
+    calls = [step.start for step in cassette.steps]
+    if match := next(filter(None, (_AWS_HOST.match(call.url) for call in calls)), None):
+        return match[1]
+    for call in calls:
+        is_signed = any(name.lower() == "x-amz-date" for name, _ in call.headers or ())
+        if (is_signed or (call.api or "").startswith("bedrock")) and "amazonaws.com" not in call.url:
+            return _ANY_REGION
+    return None

@@ -50,6 +50,6 @@ def usual_preamble(call: Call) -> Json:
 
 
 def gets_credentials(call: Call) -> bool:
-    """Also true of botocore's requests, which only the cassettes of earlier releases hold."""
+    """Also true of botocore's requests, which earlier releases recorded."""
     is_botocores = _AWS_PATH.fullmatch(urlsplit(call.url).path) or call.body.startswith("Action=AssumeRole")
     return call.kind == "http" and bool(is_botocores or asks_for_token(call) or usual_preamble(call))

@@ -181,6 +181,7 @@ def test_a_call_that_an_earlier_release_stored_as_http_replays_and_is_not_taken_
         recorded = record(program)
 
     assert [step.kind for step in recorded.steps] == ["input", "http"]
+    profile.unlink()
     assert (replay(program, recorded).output, cloud.requests) == ("8\n", [])
     answer = whatif(from_step=2)
     assert (answer.verdict, answer.drew_nothing) == ("inconclusive", True)
