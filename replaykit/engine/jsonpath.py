@@ -70,6 +70,12 @@ def change(value: Json, path: Path, new: Callable[[Json], Json], _at: Path = ())
     raise NoSuchPath(f"there is no {spell(here)}; {spell(_at) or 'it'} {_contents(value)}")
 
 
+def at(value: Json, path: Path) -> Json:
+    found: list[Json] = []
+    change(value, path, found.append)
+    return found[0]
+
+
 def without(value: Json, path: Path) -> Json:
     """A copy of `value` that lacks whatever `path`, which may hold `*`, leads to."""
     if isinstance(value, str) and isinstance(inner := parse(value), dict | list):

@@ -44,6 +44,10 @@ class WhatIf(Basis, Displayed):
     """Of each arm, the probes that rest on a poor simulator or a wrong stand-in. The verdict does not count them."""
     drew_nothing: bool = False
     """Whether edited probes were left without a verdict because they asked no model."""
+    crashed: dict[str, int] = field(default_factory=dict)
+    """Of each arm, how many probes failed with an error of the program's."""
+    errors: dict[str, str] = field(default_factory=dict)
+    """The commonest such error of each arm."""
 
     def firm(self, name: str) -> Arm:
         """An arm, with the probes that cannot be trusted as inconclusive."""
@@ -96,7 +100,7 @@ def ask(
         changes["control"] = {} if edits else {"model": None}
     arms = {name: Arm() for name in changes}
     answer = WhatIf(fork_at, arms["edited"], arms.get("control", arms["edited"]), sandbox=prober.sandbox)
-    tally = _Tally(answer, edits, prober)
+    tally = Tally(answer, edits, prober)
     arm_of: dict[int, str] = {}
     given_up: Counter[str] = Counter()
     early = {name: EarlyStop(_HELD_BEFORE_STOPPING, prober.would_hold) for name in changes}
@@ -133,13 +137,16 @@ def ask(
     return answer
 
 
-class _Tally:
+class Tally:
+    """Counts probes into an answer, with why they were inconclusive and what they said."""
+
     def __init__(self, answer: WhatIf, edits: Sequence[Edit], prober: Prober) -> None:
         self._answer, self._cassette = answer, prober.cassette
         self._has_program_changed = prober.has_program_changed
         self._edits = edits
         self._reasons: Counter[str] = Counter()
         self._outputs: dict[str, Counter[str]] = {}
+        self._errors: dict[str, Counter[str]] = {}
         self._never_applied = set(range(len(edits)))
         self._reached_the_end = False
         self._error: ReplaykitError | None = None
@@ -167,6 +174,10 @@ class _Tally:
             self._reasons[reason] += 1
         elif probe.cassette:
             self._outputs.setdefault(arm, Counter())[probe.cassette.output] += 1
+        if passed is False and probe.cassette and probe.cassette.finish and (error := probe.cassette.finish.error):
+            errors = self._errors.setdefault(arm, Counter())
+            errors[error] += 1
+            answer.crashed[arm], answer.errors[arm] = errors.total(), errors.most_common(1)[0][0]
         return passed
 
     def conclude(self) -> None:

@@ -22,6 +22,7 @@ from replaykit.experiments.stress import Stress
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation
 from replaykit.providers import Json
+from replaykit.render import whatif_text
 from replaykit.render.advice import why_it_ended
 from replaykit.render.reports.basis import spent
 from replaykit.render.step_text import said, source
@@ -38,11 +39,6 @@ _MESSAGES = 20
 _KINDS = {"input": PLAIN, "model": "56,139,253", "tool": "163,113,247", "http": "18,165,148", "database": PLAIN}
 _COLOURS = {"yes": GOOD, "survived": GOOD, "not_failed": GOOD, "no": BAD, "broke": BAD, "high": BAD, "low": PLAIN}
 _COLOURS |= {"pass": GOOD, "fail": BAD}
-_DIFFERENCES = {
-    "better": "It passes more often than the control.",
-    "worse": "It passes less often than the control.",
-    None: "No difference from the control that chance could not explain.",
-}
 
 
 class Html(str):
@@ -105,14 +101,18 @@ def _replay(result: Replay) -> str:
 @draw.register
 def _what_if(answer: WhatIf) -> str:
     has_control = answer.control is not answer.edited
-    arms = [("edited", "edited"), ("unchanged", "control")] if has_control else [("as it is", "edited")]
+    caution, arms = whatif_text.too_few(answer), whatif_text.arms(answer)
+    verdict = badge(answer.verdict, UNSURE) if caution else _verdict(answer.verdict)
+    crashes = {name: whatif_text.crash(answer, key) for name, key in arms.items()}
     return card(
-        line(_verdict(answer.verdict), tag("b", f"Does the run pass, live from step {answer.fork_at}?")),
+        line(verdict, tag("b", f"Does the run pass, live from step {answer.fork_at}?")),
+        caution and line(f"{caution}."),
         table(
-            (label, *_rate(getattr(answer, arm)), code(one_line(answer.outputs.get(arm, "")[-300:], 300)))
-            for label, arm in arms
+            (name, *_rate(getattr(answer, key)), code(one_line(answer.outputs.get(key, "")[-300:], 300)))
+            for name, key in arms.items()
         ),
-        has_control and answer.edited.finished and line(_DIFFERENCES[answer.difference]),
+        *(line(badge(name, BAD), code(crash)) for name, crash in crashes.items() if crash),
+        has_control and answer.edited.finished and line(whatif_text.DIFFERENCES[answer.difference]),
         answer.reason and line(badge("inconclusive probes", UNSURE), answer.reason),
         _caveat(answer.continuation),
         *_basis(answer),
@@ -151,7 +151,7 @@ def _blame(answer: Blame) -> str:
             for n, arm in answer.chances.items()
         ),
         rescue and line("The smallest change found that saves it: ", one_line(rescue.description, 400)),
-        rescue and table([("changed", *_rate(rescue.edited)), ("unchanged", *_rate(rescue.control))]),
+        rescue and table([("edited", *_rate(rescue.edited)), ("control", *_rate(rescue.control))]),
         _caveat(answer.continuation),
         *_basis(answer, plural(answer.probes, "probe")),
     )

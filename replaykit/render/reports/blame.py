@@ -51,8 +51,8 @@ def show(blame: Blame, cassette: Cassette, options: Sequence[str]) -> None:
     _chances(console, blame, cassette)
     if rescue := blame.rescue:
         console.print(printable(f"\nThe smallest change found that saves it: {rescue.description}"))
-        console.print(row("changed  ", rescue.edited))
-        console.print(row("unchanged", rescue.control))
+        console.print(row("edited ", rescue.edited))
+        console.print(row("control", rescue.control))
     if change := blame.rescue or blame.culprit:
         command = shlex.join(["replaykit", "whatif", cassette.path, *change.flags, *options])
         console.print(printable(f"\nSee it again:\n  {command}"))
@@ -124,8 +124,8 @@ def _suspects(console: Console, blame: Blame, cassette: Cassette) -> None:
 def _falls(console: Console, blame: Blame) -> None:
     console.print("\nThe chance of passing falls at:")
     for fall in blame.falls:
-        console.print(row(f"{f'step {fall.step}':<9} {'changed':<12}", fall.edited))
-        console.print(row(f"{'':<9} {'kept':<12}", fall.control))
+        console.print(row(f"{f'step {fall.step}':<9} {'edited':<12}", fall.edited))
+        console.print(row(f"{'':<9} {'control':<12}", fall.control))
 
 
 def _chances(console: Console, blame: Blame, cassette: Cassette) -> None:

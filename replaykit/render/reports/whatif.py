@@ -5,55 +5,45 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from replaykit.engine import edits as editing
+from replaykit.cassette.cassette import Cassette
 from replaykit.engine.plan import Edit
 from replaykit.experiments.whatif import WhatIf
 from replaykit.interop import continuation
-from replaykit.render import terminal
+from replaykit.render import edit_text, terminal, whatif_text
 from replaykit.render.reports import basis
 from replaykit.statistics import Arm
 from replaykit.text import one_line, plural, printable
 
-_VERDICTS = {
-    "yes": ("Yes: the run passes", "bold green"),
-    "no": ("No: the run fails", "bold red"),
-    "sometimes": ("Sometimes: the run passes only some of the time", "bold yellow"),
-    "inconclusive": ("Inconclusive: too few probes could finish", "bold yellow"),
-}
-_DIFFERENCES = {
-    "better": "The change made a difference: it passes more often than the control.",
-    "worse": "The change made a difference: it passes less often than the control.",
-    None: "These probes show no difference from the control that chance could not explain.",
-}
+_COLOURS = {"yes": "green", "no": "red"}
 _STALE_PASSES = "Take care: a pass counts even if it rests on a stale answer. --world or --simulate would settle it."
-_DISTRUSTED = "Inconclusive: the probes' world cannot be trusted to say how the run goes"
-_UNDRAWN = "Inconclusive: no model was asked how the run goes"
 _BY_CODE_ALONE = "No model was called after the fork point, so the program's own code decided this."
 
 
 def so_far(answer: WhatIf, total: int) -> tuple[int, int, str]:
-    arms = _arms(answer)
+    arms = {name: getattr(answer, key) for name, key in whatif_text.arms(answer).items()}
     counts = ", ".join(f"{name} {arm.passed}/{arm.total} pass" for name, arm in arms.items())
     return (sum(arm.total for arm in arms.values()), total, f"{counts}, {plural(answer.model_calls, 'model call')}")
 
 
-def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None) -> None:
-    console, arms = terminal.console(), _arms(answer)
-    change = ", ".join(one_line(editing.spell(edit), 80) for edit in edits) or model
+def what_if(answer: WhatIf, edits: Sequence[Edit], model: str | None, cassette: Cassette | None = None) -> None:
+    """With the `cassette`, the edit of a long text is named by the words that it changes."""
+    console, arms, caution = terminal.console(), whatif_text.arms(answer), whatif_text.too_few(answer)
+    change = ", ".join(edit_text.label(edit, cassette) for edit in edits) or model
     setting = f"with {change}" if change else f"when it goes live from step {answer.fork_at}"
-    headline, style = _VERDICTS[answer.verdict]
-    if answer.verdict == "inconclusive" and "edited" in answer.distrusted:
-        headline = _DISTRUSTED
-    if answer.verdict == "inconclusive" and answer.drew_nothing:
-        headline = _UNDRAWN
-    console.print(Text(f"{headline} {setting}.\n", style))
-    for name, arm in arms.items():
-        console.print(row(f"{name:<9}", arm))
-        if output := answer.outputs.get("control" if name == "unchanged" else "edited", "").strip():
+    colour = "yellow" if caution else _COLOURS.get(answer.verdict, "yellow")
+    console.print(Text(f"{whatif_text.headline(answer)} {setting}.", f"bold {colour}"))
+    if caution:
+        console.print(Text(f"{caution}.", "yellow"))
+    console.print()
+    for name, key in arms.items():
+        console.print(row(f"{name:<9}", getattr(answer, key)))
+        if output := answer.outputs.get(key, "").strip():
             console.print(Text(f"{'':13}{one_line(output[-600:], console.width - 14)}", "dim"))
+        if crash := whatif_text.crash(answer, key):
+            console.print(Text(f"{'':13}{crash}", "red"))
     console.print()
     if len(arms) > 1 and answer.firm("edited").finished:
-        console.print(_DIFFERENCES[answer.difference])
+        console.print(whatif_text.DIFFERENCES[answer.difference])
     if answer.edited.finished and not answer.model_calls:
         console.print(_BY_CODE_ALONE)
     if answer.stale and answer.edited.passed:
@@ -76,9 +66,3 @@ def row(label: str, arm: Arm) -> Text:
     unsure = f", {arm.inconclusive} inconclusive" if arm.inconclusive else ""
     counts = f"  {f'{arm.passed}/{arm.total}':>5} pass{unsure}"
     return Text.assemble(f"  {label}  ", *bar, counts, (f"  95% interval {low:.0%}-{high:.0%}", "dim"))
-
-
-def _arms(answer: WhatIf) -> dict[str, Arm]:
-    if answer.control is answer.edited:
-        return {"as it is": answer.edited}
-    return {"edited": answer.edited, "unchanged": answer.control}
