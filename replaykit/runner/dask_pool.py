@@ -20,7 +20,7 @@ from replaykit.engine.plan import Plan
 from replaykit.errors import ReplaykitError
 from replaykit.recording import start
 from replaykit.recording.programs import Program
-from replaykit.runner import dask_worker, local_pool
+from replaykit.runner import dask_worker, local_pool, stopping
 from replaykit.runner.pool import RerunResult
 from replaykit.runner.sandboxes import PrivateFiles
 from replaykit.sandbox.levels import Choice
@@ -111,8 +111,10 @@ class ClusterPool:
 
     def _next_done(self) -> Any:
         while True:
-            with contextlib.suppress(queue.Empty):
-                return self._done.get(timeout=5)
+            for _ in range(round(5 / stopping.SECONDS_BETWEEN_CHECKS)):
+                stopping.check()
+                with contextlib.suppress(queue.Empty):
+                    return self._done.get(timeout=stopping.SECONDS_BETWEEN_CHECKS)
             _await_workers(self._client, self._address)
 
     @contextlib.contextmanager

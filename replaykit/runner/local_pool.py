@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from replaykit.engine.plan import Plan
 from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.recording import start
 from replaykit.recording.programs import BOOT, Program
+from replaykit.runner import stopping
 from replaykit.runner.job import SETUP, Ended, Job, Setup
 from replaykit.runner.pool import RerunResult
 from replaykit.runner.sandboxes import PrivateFiles, confinement
@@ -83,6 +85,7 @@ class LocalPool:
         self._cassette, self._program, self._timeout = cassette, program, timeout
         self._file, self._project, self._tools = file, project or root(), tools
         self._submitted: dict[str, Job] = {}
+        self._unread = b""
 
     def __enter__(self) -> "LocalPool":
         with contextlib.ExitStack() as stack:
@@ -117,8 +120,7 @@ class LocalPool:
             self._server.stdin.flush()
 
     def collect(self) -> RerunResult:
-        assert self._server.stdout
-        if not (line := self._server.stdout.readline()):
+        if not (line := self._next_line()):
             why = _last_line((self._folder / "log").read_text(errors="replace"))
             raise ReplaykitError(f"{self._program.python[0]} could not run probes: {why}")
         ended = Ended(*json.loads(line))
@@ -128,6 +130,20 @@ class LocalPool:
             why = f"The run took more than {self._timeout:g} s and was ended."
             return RerunResult(job.plan, written(job.out), why, True, private)
         return replace(_result(job.plan, job.out, ended.status, _last_line(ended.errors)), files=private)
+
+    def _next_line(self) -> bytes:
+        """Empty once the server has ended."""
+        assert self._server.stdout
+        answers = select.poll()
+        answers.register(descriptor := self._server.stdout.fileno(), select.POLLIN)
+        while b"\n" not in self._unread:
+            stopping.check()
+            if answers.poll(1000 * stopping.SECONDS_BETWEEN_CHECKS):
+                if not (data := os.read(descriptor, 1 << 16)):
+                    return b""
+                self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
 
 
 def root() -> str:
