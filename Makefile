@@ -7,7 +7,7 @@ UV := $(BIN)/uv pip install --quiet --compile-bytecode
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-adapters test-sandbox test-search test-live test-releases test-lowest
-.PHONY: lint bench bench-blame bench-diagnose bench-load bench-world clean
+.PHONY: lint bench bench-blame bench-diagnose bench-folder bench-load bench-world clean
 
 demo: .venv/.core
 	@PATH="$(CURDIR)/$(BIN):$$PATH" replaykit demo
@@ -55,6 +55,10 @@ bench-diagnose: .venv/.test
 
 bench-blame: .venv/.core
 	$(BIN)/python -m benchmarks.blame --seeds test --methods first-error last-step replaykit
+
+bench-folder: .venv/.core
+	$(BIN)/python -m benchmarks.folder.coins
+	$(BIN)/python -m benchmarks.folder.lab
 
 bench-world: .venv/.core
 	$(BIN)/python -m benchmarks.outside.agreement

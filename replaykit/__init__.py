@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from replaykit.diagnostics.triage import Triage as Triage
     from replaykit.experiments.blame import Blame as Blame
     from replaykit.experiments.dry_run import DryRun as DryRun
+    from replaykit.experiments.folder.answer import FolderWhatIf as FolderWhatIf
     from replaykit.experiments.replay import Replay as Replay
     from replaykit.experiments.stress import Stress as Stress
     from replaykit.experiments.whatif import WhatIf as WhatIf
@@ -65,6 +66,7 @@ _HOMES = {
     "diagnostics.triage": "Triage",
     "experiments.blame": "Blame",
     "experiments.dry_run": "DryRun",
+    "experiments.folder.answer": "FolderWhatIf",
     "experiments.replay": "Replay",
     "experiments.stress": "Stress",
     "experiments.whatif": "WhatIf",

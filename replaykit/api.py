@@ -29,6 +29,7 @@ from replaykit.experiments.whatif import WhatIf
 from replaykit.incidents import Incidents
 from replaykit.investigation import Investigation, Source, configured, opened
 from replaykit.options import Options
+from replaykit.render.junit import write as write_junit
 
 
 class Probing(TypedDict, total=False):
@@ -112,11 +113,19 @@ def whatif(
     samples: int | None = None,
     save_to: str | Path | None = None,
     dry_run: bool | None = None,
+    base: str | None = None,
+    junit: str | Path | None = None,
+    tags: Mapping[str, str] | None = None,
+    outcome: str | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    text: str = "",
     **probing: Unpack[Probing],
 ) -> WhatIf | Any:
     """Fork the run with `edits`, such as `{"5.result.state": "settled"}`, beside an unedited control.
 
     `self_check` lists steps, or maps each to a hint. `reword` maps a step, or a model's name, to `{old: new}`.
+    For a folder it returns a `FolderWhatIf`, and takes `base`, `junit` and the filters of `ls`.
     With `dry_run`, this, `blame` and `stress` return a `DryRun`.
     """
     changes = _edits(edits)
@@ -129,7 +138,16 @@ def whatif(
     for step, words in (reword or {}).items():
         changes += (editing.reword_edit(f"{step}={old}=>{new}") for old, new in words.items())
     start = None if from_step is None else str(from_step)
-    investigation = investigate(cassette, probing, samples=samples, once=once, dry_run=dry_run)
+    options = _options(probing, Probing, samples=samples, once=once, dry_run=dry_run, base=base, junit=junit)
+    query = listing.Query.of(tags or {}, outcome, since, until, text)
+    if not isinstance(cassette, Cassette) and incidents.is_folder(str(cassette)):
+        answer = incidents.what_if_each(str(cassette), options, changes, start, query, save_to)
+        if options.junit:
+            write_junit(answer, options.junit)
+        return answer
+    if base or junit or query != listing.Query():
+        raise ReplaykitError(f"base, junit and the filters are for a folder of runs, and {cassette} is not one.")
+    investigation = Investigation(cassette, options)
     if investigation.options.dry_run:
         return investigation.dry_run(investigation.what_if_work(changes, start))
     return investigation.what_if(changes, start, save_to)

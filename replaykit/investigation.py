@@ -59,10 +59,24 @@ def jobs_for(options: Options) -> int:
     return options.jobs or (dask_pool.threads(options.cluster) if options.cluster else JOBS)
 
 
+def journal_path(options: Options, facts: Sequence[object], folder: str | Path | None) -> Path | None:
+    """Named for these facts and the state of the code, so that no other question takes its probes."""
+    if callable(options.check) or callable(options.world):
+        return None
+    sources = itertools.islice(config.sources_in(config.project_root()), _SOURCES_WATCHED)
+    claims = [Path(options.claims)] if isinstance(options.claims, str | os.PathLike) else []
+    times = [(file, file.stat().st_mtime_ns) for file in (*sources, *claims) if file.exists()]
+    digest = hashlib.sha256(ascii([*facts, *times]).encode()).hexdigest()[:20]
+    return Path(folder or config.cache_folder(), f"probes-{digest}.log")
+
+
 class Investigation:
     """One recorded run, ready to be replayed or probed. Raises ReplaykitError at once if that would be unsafe."""
 
-    def __init__(self, cassette: Source, options: Options) -> None:
+    def __init__(self, cassette: Source, options: Options, is_one_of_many: bool = False) -> None:
+        """One of many announces nothing, and is rehearsed only once however often it is probed."""
+        self._is_one_of_many = is_one_of_many
+        self._earlier: probes.Prober | None = None
         outer = scope.run if (scope := scopes.current()) and scope.run.owns_process else None
         if isinstance(outer, Rerun) and outer.cassette.header.block:
             sys.exit(0)  # A script that records a block and then replays it would start itself for ever.
@@ -237,16 +251,24 @@ class Investigation:
             refusals.refuse_if_unsafe(self.cassette, plan, is_sandboxed=sandbox.level != "none")
             if stand_ins := stand_ins_end.enter_context(self._stand_ins(sandbox, jobs)):
                 pool = StandInPool(pool, stand_ins)
-            self._announce("Probing", most_probes, sandbox)
+            if self._earlier:
+                self._earlier.pool, self._earlier.jobs = pool, pool.jobs
+                yield self._earlier, None
+                return
+            if not self._is_one_of_many:
+                self._announce("Probing", most_probes, sandbox)
             prober, rehearsed = probes.Prober(self.cassette, plan, pool, judge), None
             prober.limit = limit
             if self._has_world(sandbox):
                 rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), pool, bool(stand_ins))
-                announcements.rehearsed(rehearsed)
+                if not self._is_one_of_many:
+                    announcements.rehearsed(rehearsed)
                 prober.base, prober.mismatch = replace(plan, world=rehearsed.world), rehearsed.mismatch
-            prober.has_program_changed = self.has_program_changed(rehearsed.run if rehearsed else None)
+            is_compared = self._is_one_of_many and bool(self.options.base)
+            prober.has_program_changed = is_compared or self.has_program_changed(rehearsed.run if rehearsed else None)
             if rehearsed:
                 prober.obstacle, prober.doubt = rehearsed.misgivings(judge, prober.has_program_changed)
+            self._earlier = prober if self._is_one_of_many else None
             yield prober, rehearsed
 
     def _foresee(self, prober: probes.Prober, rehearsed: rehearsal.Rehearsal | None, work: Workload) -> DryRun:
@@ -314,26 +336,11 @@ class Investigation:
         return float(self.options.timeout or max(60, 2 * jobs * seconds))
 
     def _journal_path(self, save_to: str | Path | None) -> Path | None:
-        """Named for all that a probe's outcome depends on, so that no other search takes its probes."""
         options, cassette = self.options, self.cassette
-        if callable(options.check) or callable(options.world):
-            return None
         judging = options.expect, options.check, options.grounded, options.claims, options.max_steps, options.no_sandbox
         urls = sorted(item for item in os.environ.items() if item[0] in cassette.environment and "://" in item[1])
-        facts = [
-            os.path.abspath(cassette.path),
-            cassette.header.id,
-            self.plan,
-            self.program,
-            judging,
-            options.world,
-            urls,
-        ]
-        sources = itertools.islice(config.sources_in(config.project_root()), _SOURCES_WATCHED)
-        claims = [Path(options.claims)] if isinstance(options.claims, str | os.PathLike) else []
-        facts += ((file, file.stat().st_mtime_ns) for file in (*sources, *claims) if file.exists())
-        digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]
-        return Path(save_to or config.cache_folder(), f"probes-{digest}.log")
+        place = os.path.abspath(cassette.path), cassette.header.id
+        return journal_path(options, [*place, self.plan, self.program, judging, options.world, urls], save_to)
 
     def _announce(self, doing: str, runs: int, sandbox: levels.Choice) -> None:
         announcements.start(doing, self.cassette, None if self.continuation else self.program, self.plan, runs, sandbox)

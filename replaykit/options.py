@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 from replaykit.advice import option, wording
 from replaykit.errors import ReplaykitError
 
-Group = Literal["checks", "answers", "allow", "like", "dry run", "pool", "blame", "own"]
+Group = Literal["checks", "answers", "allow", "like", "dry run", "pool", "blame", "folder", "own"]
 """Commands take their flags a group at a time. Each command words the help of its `own` for itself."""
 
 JOBS = 4
@@ -103,6 +103,9 @@ class Options:
     budget: int | None = _option("blame", int, "PROBES", f"Probes at most for blame.  [default: {BLAME_BUDGET}]")
     max_calls: int | None = _option("blame", int, "N", "Model calls at most for blame.")
     max_tokens: int | None = _option("blame", int, "N", "Blame starts no probe that would pass this.")
+
+    base: str | None = _option("folder", str, "REVISION", "For a folder: compare the code with this git revision's.")
+    junit: str | os.PathLike[str] | None = _option("folder", str, "FILE", "For a folder: write the result for CI.")
 
     samples: int = _option("own", int, default=SAMPLES)
     once: bool = _option("own", bool, default=False, is_setting=False)

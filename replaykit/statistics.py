@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 _Z = 1.959964
+_STAKES = (0.03, 0.06, 0.12, 0.25, 0.5, 0.7, 0.9)
+"""Each suits an effect of another size."""
 
 
 @dataclass
@@ -68,3 +70,37 @@ def fisher_p_value(better: Arm, worse: Arm) -> float:
         for count in range(better.passed, min(passes, better.finished) + 1)
     )
     return ways / math.comb(total, passes)
+
+
+def likelihood_ratio(edited: Arm, control: Arm, edited_rate: float, control_rate: float) -> float:
+    """How much likelier these counts are at these rates, than if both arms passed at the mean of them.
+
+    For arms of one size that do not differ, its expected value is at most 1, whatever their rate. So as pairs of
+    probes come in, it ever reaches 20 at most one time in 20 (Ville's inequality).
+    """
+    mean = (edited_rate + control_rate) / 2
+    return math.prod(
+        (rate / mean) ** arm.passed * ((1 - rate) / (1 - mean)) ** arm.failed
+        for arm, rate in ((edited, edited_rate), (control, control_rate))
+    )
+
+
+def lower_bound(differences: Mapping[int, int]) -> float:
+    """A 97.5% lower bound on the mean of differences of -1, 0 or 1, from how many there are of each.
+
+    It holds however often it is looked at, and whatever each run's own mean is, so long as every run has given as many
+    differences. A mean is ruled out once bets that the truth is higher have multiplied their stake by 40.
+    """
+
+    def is_ruled_out(mean: float) -> bool:
+        logs = [
+            sum(count * math.log1p(stake * (value - mean) / (1 + mean)) for value, count in differences.items())
+            for stake in _STAKES
+        ]
+        return sum(math.exp(min(log, 50)) for log in logs) / len(logs) >= 40
+
+    low, high = -1.0, 1.0
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_ruled_out(middle) else (low, middle)
+    return low

@@ -13,6 +13,7 @@ from replaykit.errors import ReplaykitError
 from replaykit.text import decoded
 
 if TYPE_CHECKING:
+    from replaykit.diagnostics.listing import Query
     from replaykit.engine.plan import Edit
     from replaykit.investigation import Investigation
 
@@ -49,7 +50,14 @@ def _parameter(name: str, flag: options.Flag, default: Any) -> Any:
 
 
 CHECKS, ANSWERS, ALLOW, POOL = _group("checks"), _group("answers"), _group("allow"), _group("pool")
-LIKE, DRY_RUN = _group("like"), _group("dry run")
+LIKE, DRY_RUN, FOLDER = _group("like"), _group("dry run"), _group("folder")
+FILTERS: Group = {
+    "tag": Annotated[list[str] | None, many("--tag", "KEY=VALUE", "Only runs with this tag.")],
+    "outcome": Annotated[str | None, Option(metavar="WORD", help="Only pass, fail, unfinished or unknown.")],
+    "since": Annotated[str | None, Option(metavar="TIME", help="From this ISO time, or this long ago: 2h, 3d.")],
+    "until": Annotated[str | None, Option(metavar="TIME", help="Up to this time.")],
+    "text": Annotated[str | None, Option("--text", metavar="TEXT", help="Only runs that hold this, in any case.")],
+}
 SEARCH = (
     _group("blame")
     | LIKE
@@ -103,6 +111,14 @@ def given(context: Context) -> options.Options:
     values["stubs"] = {name: value(text)[0] for name, text in pairs("--stub", "TOOL=VALUE", values["stubs"]).items()}
     values["roles"] = pairs("--role", "AGENT=ROLE", values["roles"])
     return configured(program=context.params["command"], **values)
+
+
+def query(context: Context) -> "Query":
+    from replaykit.diagnostics.listing import Query
+
+    given = context.params
+    tags = pairs("--tag", "KEY=VALUE", given["tag"])
+    return Query.of(tags, given["outcome"], given["since"], given["until"], given["text"] or "")
 
 
 def investigation(context: Context) -> "Investigation":

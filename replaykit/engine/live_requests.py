@@ -12,7 +12,7 @@ from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.redaction import secrets
 from replaykit.cassette.redaction.pii import TOKEN
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
-from replaykit.engine import jsonpath
+from replaykit.engine import jsonpath, undo
 from replaykit.engine.plan import Plan
 from replaykit.providers import APIS, Json
 
@@ -55,6 +55,7 @@ class RequestRewriter:
     def model_call(self, call: Call, keep_model: bool) -> Call:
         """`keep_model` is for a call whose model an edit chose, which the plan's does not override."""
         api, plan = APIS[call.api or ""], self._plan
+        call = undo.undone_call(call, plan.undo) if plan.undo else call
         url, original = self._local_url(call.url), call.request
         request = api.with_seed(api.detach(original, self._earlier), plan.sample)
         if model := None if keep_model else plan.model:

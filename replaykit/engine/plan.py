@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from replaykit.cassette.interaction import Effect
+from replaykit.engine.undo import Rule
 from replaykit.providers import Json
 
 EVERY_HELD_CALL = "*"
@@ -80,6 +81,11 @@ class Plan:
     is_rehearsal: bool = False
     stand_in: StandIn | None = None
     """It takes a sandbox too."""
+
+    undo: list[Rule] = field(default_factory=list)
+    """For the control of a change to the code: what turns its requests to a model into those of the earlier code."""
+    files: dict[str, str | None] = field(default_factory=dict)
+    """Or the earlier code itself, as `revisions.Files`. It takes a sandbox."""
 
     simulate: list[str] = field(default_factory=list)
     simulator_model: str | None = None

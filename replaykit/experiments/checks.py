@@ -78,6 +78,10 @@ class PassCheck:
             return None
         return trial.verdict and bool(re.search(self._expect or "", run.output))
 
+    def of_recording(self, run: Cassette, files: PrivateFiles) -> bool | None:
+        """As `reads_off`, and with the test of its claims."""
+        return self.reads_off(run, files) and bool(self._is_grounded(run))
+
     def may_read(self, paths: Iterable[str], run: Cassette, files: PrivateFiles) -> list[str]:
         """Which of these the check opens. All of them, if it starts a process."""
         if self._check is None or self._has_stand_in:

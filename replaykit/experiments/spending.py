@@ -1,5 +1,7 @@
 """Keep a question within `max_cost`, by starting no probe that is expected to pass it."""
 
+from collections.abc import Iterable
+
 from replaykit.advice import option, wording
 from replaykit.cassette.cassette import Cassette
 from replaykit.engine.plan import Plan
@@ -14,18 +16,22 @@ def recorded_bills(cassette: Cassette, plan: Plan) -> dict[int, Bill]:
     return {step.n: Bill.of(step)._replace(model=plan.model or step.name) for step in steps}
 
 
+def require_prices(bills: Iterable[Bill], other_models: list[str]) -> None:
+    unknown = [bill.model for bill in bills if not bill.has_price]
+    if unknown := unknown + [model for model in other_models if not prices.is_known(model)]:
+        raise ReplaykitError(
+            f"{wording().given('max_cost')} cannot be kept to, since the price of {unknown[0]} is not known. "
+            f"Limit the question with {option('samples')}, {option('budget')} or {option('max_tokens')} instead."
+        )
+
+
 class CostLimit:
     """A probe is expected to cost what the recording did from its fork point on, scaled by how probes have compared."""
 
     def __init__(self, cassette: Cassette, plan: Plan, dollars: float, other_models: list[str]) -> None:
         """Raises ReplaykitError if the price of the run's models, or of these others, is not known."""
         bills = recorded_bills(cassette, plan)
-        unknown = [bill.model for bill in bills.values() if not bill.has_price]
-        if unknown := unknown + [model for model in other_models if not prices.is_known(model)]:
-            raise ReplaykitError(
-                f"{wording().given('max_cost')} cannot be kept to, since the price of {unknown[0]} is not known. "
-                f"Limit the question with {option('samples')}, {option('budget')} or {option('max_tokens')} instead."
-            )
+        require_prices(bills.values(), other_models)
         self.spent = 0.0
         self._dollars = dollars
         self._costs = {n: bill.cost or 0 for n, bill in bills.items()}

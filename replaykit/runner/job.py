@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from replaykit.engine.plan import Edit, Plan, StandIn, World
+from replaykit.engine.undo import Rule
 from replaykit.recording.programs import Program
 from replaykit.sandbox.patches import FileState
 from replaykit.sandbox.spec import Spec
@@ -79,6 +80,7 @@ class Job:
         plan, spec = data["plan"], data["sandbox"]
         plan |= {"edits": [Edit(**edit) for edit in plan["edits"]], "world": plan["world"] and World(**plan["world"])}
         plan["stand_in"] = plan["stand_in"] and StandIn(**plan["stand_in"])
+        plan["undo"] = [Rule(**rule) for rule in plan["undo"]]
         if spec:
             spec["start"] = {path: FileState(*state) for path, state in spec["start"].items()}
         return replace(job, plan=Plan(**plan), sandbox=spec and Spec(**spec))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from replaykit import capture
+from replaykit import capture, config
 from replaykit.capture import concurrency, file_events, stdio
 from replaykit.capture.tools import known_as, marked
 from replaykit.cassette import writer
@@ -27,7 +27,7 @@ from replaykit.engine.rerun import Rerun, policy_for
 from replaykit.engine.run import STARTUP, Halt, Lane, Scope
 from replaykit.recording import snapshots, start
 from replaykit.recording.programs import Program
-from replaykit.runner import forkserver, starting_files
+from replaykit.runner import forkserver, revisions, starting_files
 from replaykit.runner.execution import supervise
 from replaykit.runner.job import Job, Setup
 from replaykit.runner.path_redirects import redirect
@@ -105,7 +105,7 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, P
             if stand_in.bypasses(plan.stand_in, cassette, name, value):
                 del os.environ[name]
         os.environ.update(plan.stand_in.variables)
-    spec, sandbox, fault = job.sandbox, None, None
+    spec, sandbox, fault, root = job.sandbox, None, None, os.path.realpath(config.project_root())
     if spec:
         from replaykit.sandbox import confined
 
@@ -113,6 +113,8 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, P
             sandbox = confined.enter(spec)
         except OSError as error:
             fault = Stop("sandbox", f"The sandbox could not be set up: {error}.", remedies=["no sandbox"])
+    if spec and sandbox:
+        revisions.put_back(plan.files, cassette, root, spec.private)
     policy = policy_for(cassette, plan, redactor, dict(os.environ))
     run = (DebugRun if plan.breaks else Rerun)(log, policy, sandbox)
     run.owns_process = True

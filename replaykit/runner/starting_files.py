@@ -92,6 +92,11 @@ def changed_files(cassette: Cassette) -> list[str]:
     return [name for names in cassette.metadata.get(snapshots.CHANGED, ()) for name in names or ()]
 
 
+def kept_data(cassette: Cassette) -> set[str]:
+    """The files whose starting state it holds, but for the program's own code."""
+    return {name for name in cassette.files if name not in _sources(cassette) or name in changed_files(cassette)}
+
+
 def _workspaces(cassette: Cassette, root: str) -> list[str]:
     return [os.path.normpath(os.path.join(root, folder)) for folder in cassette.header.workspaces]
 

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 from commands import COMMANDS
 from conftest import ROOT, Project, refund_policy
 from manual import PAGES, Page
@@ -67,6 +68,7 @@ ASKED = {
     "show": "show run.jsonl",
     "replay": "replay run.jsonl",
     "whatif": "whatif run.jsonl --from 6",
+    "whatif DIR": "whatif incidents/ --set get_status.result.state=settled --samples 1",
     "blame": "blame run.jsonl",
     "blame DIR": "blame incidents/ --jobs 16",
     "stress": "stress passed.jsonl",
@@ -382,9 +384,16 @@ def parse_module(module, arguments, monkeypatch):
 
 @each_page
 def test_what_is_not_run_parses(page, monkeypatch):
-    assert page.languages <= {"sh", "python", "toml", "diff", "text"}
+    assert page.languages <= {"sh", "python", "toml", "diff", "text", "yaml"}
     in_sentences = [span for span in page.spans if re.match(r"(\w+=\S+ )?(make|pip install|python -m) ", span)]
-    for line in [*(line for line in page.commands if not is_run(line)), *in_sentences]:
+    jobs = (job for block in page.blocks("yaml") for job in yaml.safe_load(block)["jobs"].values())
+    in_ci = [
+        re.sub(r"\$\{\{.*?}}", "main", step["run"])
+        for job in jobs
+        for step in job["steps"]
+        if "replaykit" in step.get("run", "")
+    ]
+    for line in [*(line for line in page.commands if not is_run(line)), *in_sentences, *in_ci]:
         parse(line, monkeypatch)
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context
 
 from replaykit.cli import flags
 from replaykit.cli.app import register
@@ -15,21 +15,18 @@ if TYPE_CHECKING:
 
 
 @register("ls incidents/ --outcome fail --since 2h")
+@flags.sharing(flags.FILTERS)
 def ls(
+    context: Context,
     store: Annotated[
         str, Argument(metavar="DIR", help="A folder, a trace file, or a URL such as s3://bucket/incidents.")
     ],
-    tag: Annotated[list[str] | None, flags.many("--tag", "KEY=VALUE", "Only runs with this tag.")] = None,
-    outcome: Annotated[str | None, Option(metavar="WORD", help="Only pass, fail, unfinished or unknown.")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="From this ISO time, or this long ago: 2h, 3d.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Up to this time.")] = None,
-    text: Annotated[str, Option("--text", metavar="TEXT", help="Only runs that hold this, in any case.")] = "",
     as_json: flags.AsJson = False,
 ) -> None:
     """Find recorded runs, newest first."""
     from replaykit.diagnostics.listing import Query, search
 
-    query = Query.of(flags.pairs("--tag", "KEY=VALUE", tag), outcome, since, until, text)
+    query = flags.query(context)
     found = search(store, query)
     if as_json:
         terminal.print_json(found.to_json())

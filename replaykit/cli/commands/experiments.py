@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -65,10 +66,12 @@ def replay(
 
 
 @register("whatif run.jsonl --set 5.result.state=settled")
-@flags.sharing(flags.CHECKS, flags.ANSWERS, flags.LIKE, flags.ALLOW, flags.POOL, flags.DRY_RUN)
+@flags.sharing(
+    flags.CHECKS, flags.ANSWERS, flags.LIKE, flags.ALLOW, flags.POOL, flags.DRY_RUN, flags.FOLDER, flags.FILTERS
+)
 def whatif(
     context: typer.Context,
-    file: flags.File,
+    file: Annotated[str, Argument(metavar="FILE|DIR", help="A cassette, or a folder or store of them.")],
     command: flags.Command = None,
     settings: Annotated[
         list[str] | None, flags.many("--set", "EDIT", "STEP.result=VALUE, STEP.request=VALUE or STEP.text=VALUE.")
@@ -91,7 +94,12 @@ def whatif(
     output: flags.Forks = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Would the run have passed, had a step gone otherwise?"""
+    """Would the run have passed, had a step gone otherwise?
+
+    For a folder: what does one change fix, and what does it break? With no edit and no model, the change is the code
+    as it is now.
+    """
+    from replaykit import incidents
     from replaykit.engine import edits as editing
     from replaykit.render.reports import whatif as answers
 
@@ -99,6 +107,10 @@ def whatif(
     edits += [editing.raise_edit(*pair) for pair in flags.pairs("--raise", "STEP=ERROR", raises).items()]
     edits += [*map(editing.self_check_edit, self_check or ()), *map(editing.reread_edit, reread or ())]
     edits += map(editing.reword_edit, reword or ())
+    if incidents.is_folder(file):
+        raise typer.Exit(_what_if_folder(context, file, edits, output, as_json))
+    if misplaced := flags.typed(context, flags.FOLDER | flags.FILTERS):
+        raise ReplaykitError(f"{misplaced[0]} is for a folder of runs, and {file} is not one.")
     investigation = flags.investigation(context)
     if investigation.options.dry_run:
         _dry_run(investigation, investigation.what_if_work(edits, start), as_json)
@@ -113,6 +125,30 @@ def whatif(
         if investigation.cassette.outcome == "fail" and output is None:
             terminal.suggest({"find the step that lost it": ["blame", file, *flags.shared(context)]})
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
+
+
+def _what_if_folder(context: typer.Context, folder: str, edits: "list[Edit]", output: str | None, as_json: bool) -> int:
+    """Returns the exit status."""
+    from replaykit import incidents
+    from replaykit.render import junit
+    from replaykit.render.reports import folder_whatif
+    from replaykit.viewer import report
+
+    options, query, start = flags.given(context), flags.query(context), context.params["start"]
+    with forks_folder(output, for_report=False) as forks, terminal.progress() as advance:
+        answer = incidents.what_if_each(folder, options, edits, start, query, forks, advance)
+    terminal.report(answer, as_json, folder_whatif.show)
+    asked = [*flags.typed(context, (*_QUESTION, *flags.FILTERS, "base")), *flags.shared(context)]
+    shown = answer.to_json() | {
+        "command": shlex.join(["replaykit", "whatif", *flags.without_secrets([folder, *asked])])
+    }
+    incidents.keep_answer(folder, shown)
+    if options.junit:
+        junit.write(answer, options.junit)
+    if output and is_report(output):
+        report.write_folder_answer(output, folder, shown)
+        terminal.say(f"Wrote {output}.")
+    return {"worse": 1, "inconclusive": INCONCLUSIVE}.get(answer.verdict, 0)
 
 
 @register("blame run.jsonl --role auditor=verifier")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from replaykit.experiments.blame.evidence import Evidence, Experiment
 from replaykit.experiments.blame.repairs import Repair
-from replaykit.statistics import Arm
+from replaykit.statistics import Arm, likelihood_ratio
 
 _HOPED_FOR = 0.85
 """How often a change is expected to pass, before its first pair."""
@@ -104,17 +104,9 @@ class Confirmation:
 
 def factor(edited: bool, control: bool, edited_rate: float, control_rate: float) -> float:
     """What one pair does to a score."""
-    if edited_rate <= control_rate:
-        return 1.0
-    mean = (edited_rate + control_rate) / 2
-    return (
-        _chance(edited, edited_rate) * _chance(control, control_rate) / _chance(edited, mean) / _chance(control, mean)
-    )
+    arms = Arm.of([edited]), Arm.of([control])
+    return likelihood_ratio(*arms, edited_rate, control_rate) if edited_rate > control_rate else 1.0
 
 
 def _expected(arm: Arm, prior: float) -> float:
     return (arm.passed + _PRIOR_PAIRS * prior) / (arm.finished + _PRIOR_PAIRS)
-
-
-def _chance(passed: bool, rate: float) -> float:
-    return rate if passed else 1 - rate

@@ -1,7 +1,5 @@
 """Blame on a folder: several incidents at once, each with its share of the jobs."""
 
-import os
-import shlex
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from replaykit.advice import option, wording
 from replaykit.engine.plan import Edit
 from replaykit.errors import ReplaykitError
 from replaykit.experiments.blame import Blame
+from replaykit.incidents import folders
 from replaykit.interop import files_in, loader
 from replaykit.investigation import Investigation, jobs_for, opened
 from replaykit.options import JOBS, Options
@@ -32,10 +30,6 @@ class Incidents:
         }
 
 
-def is_folder(path: str) -> bool:
-    return path.endswith("/") if "://" in path else os.path.isdir(path)
-
-
 def blame_each(
     folder: str,
     options: Options,
@@ -43,12 +37,7 @@ def blame_each(
     save_to: str | Path | None,
     on_answer: Callable[[str, Blame | ReplaykitError], None] = lambda path, answer: None,
 ) -> Incidents:
-    if options.allow:
-        raise ReplaykitError(
-            f"{option('allow')} runs a tool for real, so it takes one incident at a time. Name a cassette."
-        )
-    if options.dry_run:
-        raise ReplaykitError(f"{wording().given('dry_run')} takes one incident at a time. Name a cassette.")
+    folders.refuse_options_for_one_run(options)
     options = replace(options, like=list(map(opened, options.like)))
     paths, jobs = _cassettes_in(folder, save_to), jobs_for(options)
     # A search learns from each probe before the next, so many narrow searches waste less than one wide one.
@@ -63,9 +52,8 @@ def blame_each(
             raise KeyboardInterrupt
 
     def blame(path: str) -> Blame | ReplaykitError:
-        own_folder = Path(save_to, os.path.relpath(path, folder)).with_suffix("") if save_to else None
         try:
-            return Investigation(path, options).blame(candidates, own_folder, stop_if_over)
+            return Investigation(path, options).blame(candidates, folders.forks_of(path, folder, save_to), stop_if_over)
         except ReplaykitError as error:
             return error
 
@@ -84,10 +72,7 @@ def blame_each(
 
 
 def _cassettes_in(folder: str, save_to: str | Path | None) -> list[str]:
-    forks = Path(save_to).absolute() if save_to else None
-    found = [path for path in files_in(folder) if not (forks and Path(path).absolute().is_relative_to(forks))]
-    paths = [path for path in found if path.endswith(".jsonl") or loader.is_cassette(path)]
-    if not paths:
-        advice = f" If it holds traces, first: replaykit import {shlex.quote(folder)} -o cassettes" if found else ""
-        raise ReplaykitError(f"{folder} holds no cassettes.{advice}")
+    found = [path for path in files_in(folder) if not folders.is_saved_fork(path, save_to)]
+    if not (paths := [path for path in found if path.endswith(".jsonl") or loader.is_cassette(path)]):
+        folders.refuse_as_empty(folder, bool(found))
     return paths
