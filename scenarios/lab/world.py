@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-VARIABLE = "REPLAYKIT_LAB"
+VARIABLE = "LAB_WORLD"
 _LEDGER, _MARKS = "books/ledger.jsonl", "marks.jsonl"
 
 
