@@ -1,6 +1,8 @@
 """Three changes to a folder of 200 lab runs, with real probes on the simulated model."""
 
 import argparse
+import os
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -14,7 +16,7 @@ from scenarios.lab import incidents
 from scenarios.lab.domains import CASE, DOMAINS
 from scenarios.lab.planting import choose_task
 from scenarios.lab.simulated import MODEL
-from scenarios.lab.world import Planting
+from scenarios.lab.world import VARIABLE, Planting
 
 _BAD_SENTENCE = "Values are kept in whole tens, rounded down."
 _SERVICE = DOMAINS["service"]
@@ -37,6 +39,16 @@ def record(folder: Path, index: int) -> None:
         shutil.copy(cassette, folder / "runs" / name / f"{index:02}.jsonl")
 
 
+def link_worlds(folder: Path) -> None:
+    (links := folder / "seeds").mkdir(exist_ok=True)
+    for cassette in folder.glob("worlds/*/*.jsonl"):
+        if cassette.name in (incidents.FAILED, incidents.PASSED, "run.jsonl"):
+            (seed,) = re.findall(r"--seed=(\d+)", str(replaykit.load(cassette).step(1).result))
+            (links / seed).unlink(missing_ok=True)
+            (links / seed).symlink_to(cassette.parent)
+    os.environ[VARIABLE] = str(links)
+
+
 def report(title: str, runs: Path, words: Mapping[str, str]) -> replaykit.FolderWhatIf:
     answer = replaykit.whatif(runs, reword={MODEL: words})
     assert isinstance(answer, replaykit.FolderWhatIf) and answer.pass_rate
@@ -57,6 +69,7 @@ def main(folder: Path, runs: int) -> None:
     if not (folder / "runs").exists():
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda index: record(folder, index), range(runs // 4)))
+    link_worlds(folder)
     report("The fix", folder / "runs", FIX)
     both = report("The fix, and a sentence that misprices audio", folder / "runs", FIX | HARM)
     exposed = {run.file for run in both.runs if has_audio(run.file) and run.whatif.control.passed}

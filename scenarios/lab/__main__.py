@@ -32,4 +32,4 @@ try:
         DOMAINS[task.domain].record(case)
 except LookupError as error:
     parser.error(f"{error} in {task.domain}; write one like {DOMAINS[task.domain].prefix}-104")
-print(asyncio.run(task.run(World(), sys.stdin)))
+print(asyncio.run(task.run(World.of_seed(task.seed), sys.stdin)))

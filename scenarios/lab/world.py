@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-VARIABLE = "LAB_WORLD"
+VARIABLE = "REPLAYKIT_LAB"
 _LEDGER, _MARKS = "books/ledger.jsonl", "marks.jsonl"
 
 
@@ -91,6 +91,12 @@ class World:
             self.planting = Planting(tuple(planted), *rest)
         self.workspace = (self.folder / _LEDGER).parent
         self._spent: set[Fault] = set()
+
+    @classmethod
+    def of_seed(cls, seed: int | None) -> "World":
+        """To probe many tasks at once, the variable names a folder with a link to each one's world, by its seed."""
+        link = Path(os.environ.get(VARIABLE, "."), str(seed))
+        return cls(link.resolve() if link.is_symlink() else None)
 
     def fault_at(self, spot: Spot) -> Fault | None:
         return next((f for f in self.planting.faults if f.spot in (spot, spot._replace(agent=""))), None)
