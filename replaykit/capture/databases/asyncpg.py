@@ -15,6 +15,9 @@ from replaykit.capture.databases.sql import Result
 from replaykit.cassette import statements
 from replaykit.cassette.interaction import Outcome
 
+_NOT_PARSED = ("loop", "connection_class", "record_class")
+_PLAIN = {"ssl": False, "direct_tls": False, "password": "", "target_session_attrs": "any"}
+"""With these, no certificate or password file is read."""
 _COLUMNS = "columns of "
 """Followed by a statement, the key for what it returns. SQLAlchemy asks that before it runs the statement."""
 
@@ -25,14 +28,11 @@ def adapt(module: Any) -> None:
 
     @patching.wrap(connect_utils, "_connect")
     async def connect(original: Any, **given: Any) -> Any:
-        if queries.active():
-            named = {
-                name: value for name, value in given.items() if name not in ("loop", "connection_class", "record_class")
-            }
-            addresses, parameters, _ = connect_utils._parse_connect_arguments(**named | {"ssl": False, "password": ""})
+        if queries.are_steps():
+            named = {name: value for name, value in given.items() if name not in _NOT_PARSED}
+            addresses, parameters, _ = connect_utils._parse_connect_arguments(**named | _PLAIN)
             if port := postgres.redirect(_database_at(addresses[0], parameters.database)):
-                given |= {"host": empty_postgres.HOST, "port": port, "ssl": False, "direct_tls": False}
-                given |= {"password": "", "target_session_attrs": "any"}
+                given |= _PLAIN | {"host": empty_postgres.HOST, "port": port}
         with queries.preparing("connect"):
             return await original(**given)
 
