@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
@@ -115,19 +116,58 @@ def diff(left: Cassette, right: Cassette) -> Diff:
     return Diff(left, right, pairs)
 
 
-def align(left: Cassette, right: Cassette) -> Iterator[tuple[Step | None, Step | None]]:
+def align(left: Cassette, right: Cassette) -> list[tuple[Step | None, Step | None]]:
+    """In the left run's order. Steps in different lanes take turns by chance, so that order is not compared."""
     a, b = ([step for step in run.steps if not step.is_database_write] for run in (left, right))
+    if all(len({step.start.lane for step in steps}) < 2 for steps in (a, b)):
+        return _in_order(a, b, _matched(a, b))
+    partners: dict[Step, Step] = {}
+    theirs = _grouped(b, lambda step: step.agent)
+    for agent, mine in _grouped(a, lambda step: step.agent).items():
+        partners |= _matched_for_agent(mine, theirs.get(agent, []))
+    return _in_order(a, b, partners)
+
+
+def _matched_for_agent(a: list[Step], b: list[Step]) -> dict[Step, Step]:
+    # Some frameworks start a task for each step. Then one more step renames every later lane, so lanes are
+    # trusted only where they show parallel work.
+    turns = [[lane for lane, _ in groupby(step.start.lane for step in steps)] for steps in (a, b)]
+    shared = set(turns[0]) & set(turns[1])
+    orders = [[lane for lane in lanes if lane in shared] for lanes in turns]
+    if orders[0] == orders[1] and len(orders[0]) == len(shared):
+        return _matched(a, b)
+    mine, theirs = (_grouped(steps, lambda step: step.start.lane) for steps in (a, b))
+    by_lane = {lane: found for lane in shared if (found := _matched(mine[lane], theirs[lane]))}
+    rest = ([step for step in steps if step.start.lane not in by_lane] for steps in (a, b))
+    return _matched(*rest) | {step: other for found in by_lane.values() for step, other in found.items()}
+
+
+def _grouped(steps: list[Step], key: Callable[[Step], str]) -> dict[str, list[Step]]:
+    groups: dict[str, list[Step]] = {}
+    for step in steps:
+        groups.setdefault(key(step), []).append(step)
+    return groups
+
+
+def _matched(a: list[Step], b: list[Step]) -> dict[Step, Step]:
     keys = [[(s.kind, s.agent, s.name if s.kind != "model" else "") for s in steps] for steps in (a, b)]
     # The common prefix first: the longest match may lie elsewhere, and would hide where the runs first differ.
     common = next((i for i, (x, y) in enumerate(zip(*keys, strict=False)) if x != y), min(len(a), len(b)))
-    yield from zip(a[:common], b[:common], strict=True)
-    a, b = a[common:], b[common:]
-    for tag, i, end_i, j, end_j in SequenceMatcher(None, keys[0][common:], keys[1][common:], False).get_opcodes():
-        if tag == "equal":
-            yield from zip(a[i:end_i], b[j:end_j], strict=True)
-        else:
-            yield from ((step, None) for step in a[i:end_i])
-            yield from ((None, step) for step in b[j:end_j])
+    blocks = SequenceMatcher(None, keys[0][common:], keys[1][common:], False).get_matching_blocks()
+    later = {a[common + i + k]: b[common + j + k] for i, j, size in blocks for k in range(size)}
+    return dict(zip(a[:common], b[:common], strict=True)) | later
+
+
+def _in_order(a: list[Step], b: list[Step], partners: dict[Step, Step]) -> list[tuple[Step | None, Step | None]]:
+    """A step that only the right run has comes just before the pair that follows it there."""
+    paired = set(partners.values())
+    alone = deque(step for step in b if step not in paired)
+    pairs: list[tuple[Step | None, Step | None]] = []
+    for step in a:
+        while step in partners and alone and alone[0].n < partners[step].n:
+            pairs.append((None, alone.popleft()))
+        pairs.append((step, partners.get(step)))
+    return [*pairs, *((None, step) for step in alone)]
 
 
 class _Side:
