@@ -62,7 +62,7 @@ def measure(page: Page, library: RunIndex, url: str, folder: Path) -> dict[str, 
         page.wait_for_selector("#hits:has-text('of')")
 
     # Findings and claims load behind the rest, so they are kept out of its figures and timed alone.
-    page.route("**/diagnosis", lambda route: route.abort())
+    page.route("**/diagnosis", lambda route: None)
     site = Routes(library)
     return {
         "open the run": cost(lambda: page.goto(url)),

@@ -18,7 +18,7 @@ from replaykit.sandbox.spec import Level, Spec
 if TYPE_CHECKING:
     from replaykit.sandbox.host import Sandbox
 
-_OUTSIDE, _REMOVED = "_outside", "_removed.txt"
+OUTSIDE, REMOVED = "_outside", "_removed.txt"
 
 
 class _RealPath(BaseException):
@@ -78,10 +78,10 @@ class PrivateFiles:
         for path, entry in sorted(self.changed.items()):
             if entry.kind in ("file", "link"):
                 name = names[path]
-                patches.put(entry, os.path.join(folder, _OUTSIDE + name if os.path.isabs(name) else name))
+                patches.put(entry, os.path.join(folder, OUTSIDE + name if os.path.isabs(name) else name))
         if removed := [names[path] for path, entry in self.changed.items() if entry.kind == "absent"]:
             os.makedirs(folder, exist_ok=True)
-            with open(os.path.join(folder, _REMOVED), "w", errors="surrogateescape") as listing:
+            with open(os.path.join(folder, REMOVED), "w", errors="surrogateescape") as listing:
                 listing.writelines(f"{name}\n" for name in sorted(removed))
 
 

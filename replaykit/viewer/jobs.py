@@ -5,77 +5,36 @@ the viewer starts, and nothing here can let a held tool run or read a file.
 """
 
 import logging
-import os
-import shlex
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 from replaykit.cassette.cassette import Cassette
-from replaykit.cassette.format import dumps, parse
 from replaykit.diagnostics.roles import Roles
-from replaykit.engine import edits as editing
 from replaykit.engine.plan import Edit
-from replaykit.errors import CassetteError, ReplaykitError
+from replaykit.errors import ReplaykitError
 from replaykit.experiments import fork_points
-from replaykit.experiments.blame import Blame
 from replaykit.experiments.blame.evidence import Spend
-from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.whatif import WhatIf
-from replaykit.interop import continuation, open_run
+from replaykit.interop import open_run
 from replaykit.investigation import Investigation, configured
 from replaykit.options import BLAME_BUDGET, Options
 from replaykit.recording import programs
-from replaykit.text import dollars
-from replaykit.viewer.run_index import RunIndex
+from replaykit.render import edit_text
+from replaykit.runner import stopping
+from replaykit.viewer import drafts, kept, questions
+from replaykit.viewer.answers import Answers
+from replaykit.viewer.questions import Question
+from replaykit.viewer.run_index import RunIndex, RunSummary
 
-_MOST_SAMPLES = 1000
 _SECONDS_TO_STOP = 2
 
-
-@dataclass
-class Question:
-    """A what-if or blame that the page asked for, and its progress."""
-
-    kind: Literal["whatif", "blame"]
-    run: int
-    flags: list[str]
-    """What was asked, as the command's arguments."""
-    command: str
-    state: Literal["running", "answered", "stopped", "failed"] = "running"
-    is_stopping: bool = False
-    """It stops when the next probe ends."""
-    answer: dict[str, Any] | None = None
-    """For a what-if that is running, the answer so far."""
-    done: int = 0
-    total: int = 0
-    model_calls: int = 0
-    error: str | None = None
-
-
-def command(kind: str, path: str, flags: Sequence[str], options: Sequence[str]) -> str:
-    return shlex.join(["replaykit", kind, path, *flags, *options])
-
-
-def of_what_if(answer: WhatIf) -> dict[str, Any]:
-    return _as_text(answer) | {"saved": [], "has_control": answer.control is not answer.edited}
-
-
-def of_blame(answer: Blame, path: str, options: Sequence[str]) -> dict[str, Any]:
-    again = answer.rescue and command("whatif", path, answer.rescue.flags, options)
-    # A page may be shared, and the fork's path is one of this machine.
-    rescue = answer.rescue and replace(answer.rescue, fork=None)
-    return _as_text(replace(answer, rescue=rescue)) | {"again": again}
-
-
-def _as_text(answer: WhatIf | Blame) -> dict[str, Any]:
-    lists = ("held", "stubbed", "today", "sandboxed", "stand_in", "simulated", "stale")
-    calls = {name: [f"{call.name} {dumps(call.request)}" for call in getattr(answer, name)] for name in lists}
-    calls["absorbed"] = list(dict.fromkeys(call.name for call in answer.absorbed))  # Each may hold a whole history.
-    notes = {"simulation": answer.simulation and answer.simulation.summary, "cost": dollars(answer.cost)}
-    return answer.to_json() | calls | notes | {"caveat": answer.continuation and continuation.NOTE}
+Work = Callable[[Path], dict[str, Any]]
+"""Given a folder for the forks, it returns the answer."""
 
 
 @dataclass(frozen=True)
@@ -89,28 +48,24 @@ class Setting:
     blame_words: Sequence[str] = ()
 
 
-@dataclass
-class _Draft:
-    flags: list[str] = field(default_factory=list)
-    edits: list[Edit] = field(default_factory=list)
-    start: str | None = None
-    samples: int | None = None
-
-
-class _Stopped(Exception):
-    pass
-
-
 class JobQueue:
     """Runs the page's questions in the background."""
 
     def __init__(self, library: RunIndex, setting: Setting) -> None:
-        self.asked: list[Question] = []
         self.setting = setting
+        self.answers = Answers(library, setting.shared_words)
         self._library = library
-        self._forks = tempfile.TemporaryDirectory(prefix="replaykit-forks-", ignore_cleanup_errors=True)
+        self._unkept = tempfile.TemporaryDirectory(prefix="replaykit-forks-", ignore_cleanup_errors=True)
         self._lock = threading.Lock()
+        self._latest: Question | None = None
+        self._stop = threading.Event()
         self._worker: threading.Thread | None = None
+
+    @property
+    def busy(self) -> int | None:
+        """The run that is being probed."""
+        question = self._latest
+        return question.run if question and question.state == "running" else None
 
     def investigation(self, cassette: Cassette, samples: int | None = None) -> Investigation:
         options = self.setting.options
@@ -118,7 +73,6 @@ class JobQueue:
 
     def check_setting(self) -> None:
         """Refuse a bad option at the start. A run that cannot be probed is no error: it can still be read."""
-        PassCheck.of(self.setting.options)
         Roles(self._library.open(0), {}, self.setting.options.roles)
         for path in self.setting.options.like:
             open_run(path)
@@ -138,35 +92,32 @@ class JobQueue:
         }
 
     def check(self, run: int, flags: object) -> dict[str, Any]:
-        """The command that matches a what-if, or the error that asking it would meet."""
-        cassette, draft = self._library.open(run), _read(flags)
+        """The command that matches a what-if and a line for each edit, or the error that asking it would meet."""
+        cassette, draft = self._library.open(run), drafts.read(flags)
         fork_points.fork_point(cassette, self.investigation(cassette).plan, draft.edits, draft.start)
-        return {"command": self._command("whatif", cassette, draft.flags)}
+        changes = [edit_text.label(edit, cassette) for edit in draft.edits]
+        return {"command": self._command("whatif", cassette, draft.flags), "changes": changes}
 
     def what_if(self, run: int, flags: object) -> None:
-        cassette, draft = self._library.open(run), _read(flags)
-        investigation = self.investigation(cassette, draft.samples)
-        question = Question("whatif", run, draft.flags, self.check(run, flags)["command"])
+        entry, draft = self._library.entry(run), drafts.read(flags)
+        investigation = self.investigation(self._library.open(run), draft.samples)
+        question = Question("whatif", run, draft.flags, **self.check(run, flags))
+        saved: list[str] = []
 
         def progress(answer: WhatIf, total: int) -> None:
             for path in answer.saved[len(saved) :]:
                 saved.append(path)
-                try:
-                    self._library.add(path)
-                except CassetteError as error:
-                    self._library.skipped.append(str(error))
-            question.answer, question.model_calls = of_what_if(answer), answer.model_calls
+                self.answers.add_fork(entry, question, path)
+            question.answer, question.model_calls = questions.of_what_if(answer), answer.model_calls
             self._advance(question, answer.edited.total + answer.control.total * question.answer["has_control"], total)
 
-        def work() -> dict[str, Any]:
-            folder = os.path.join(self._forks.name, str(len(self.asked)))
-            return of_what_if(investigation.what_if(draft.edits, draft.start, folder, progress))
+        def work(folder: Path) -> dict[str, Any]:
+            return questions.of_what_if(investigation.what_if(draft.edits, draft.start, folder, progress))
 
-        saved: list[str] = []
-        self._start(question, work)
+        self._start(entry, question, work)
 
     def blame(self, run: int) -> None:
-        cassette, setting = self._library.open(run), self.setting
+        entry, cassette, setting = self._library.entry(run), self._library.open(run), self.setting
         investigation = self.investigation(cassette)
         question = Question("blame", run, [], self._command("blame", cassette, setting.blame_words))
 
@@ -174,78 +125,69 @@ class JobQueue:
             question.model_calls = spent.calls
             self._advance(question, spent.probes, budget)
 
-        def work() -> dict[str, Any]:
+        def work(folder: Path) -> dict[str, Any]:
             answer = investigation.blame(setting.candidates, None, progress)
-            return of_blame(answer, cassette.path, setting.shared_words)
+            if answer.rescue and answer.rescue.fork:
+                try:
+                    self.answers.add_fork(entry, question, kept.copy_fork(answer.rescue.fork, folder))
+                except OSError as error:
+                    self.answers.complain(entry, f"Blame's fork could not be kept in {folder}: {error}.")
+            return questions.of_blame(answer, cassette.path, setting.shared_words)
 
-        self._start(question, work)
+        self._start(entry, question, work)
 
     def stop(self) -> None:
-        for question in self.asked:
-            question.is_stopping = question.state == "running"
+        with self._lock:
+            if self._latest and self._latest.state == "running":
+                self._latest.is_stopping = True
+                self._stop.set()
 
     def close(self) -> None:
         self.stop()
         if self._worker:
             self._worker.join(_SECONDS_TO_STOP)  # Probes that are still running end with this process.
-        self._forks.cleanup()
+        self._unkept.cleanup()
 
     def _command(self, kind: str, cassette: Cassette, flags: Sequence[str]) -> str:
-        return command(kind, cassette.path, flags, self.setting.shared_words)
+        return questions.command(kind, cassette.path, flags, self.setting.shared_words)
 
     def _advance(self, question: Question, done: int, total: int) -> None:
         question.done, question.total = done, total
-        if question.is_stopping:
-            raise _Stopped
+        stopping.check()
 
-    def _start(self, question: Question, work: Callable[[], dict[str, Any]]) -> None:
-        def settle() -> None:
-            try:
-                question.answer = work()
-                question.state = "answered"
-            except _Stopped:
-                question.state = "stopped"
-            except ReplaykitError as error:
-                question.error, question.state = str(error), "failed"
-            except BaseException as error:  # Or the page would wait for ever.
-                logging.getLogger("replaykit").exception("%s failed", question.command)
-                question.error, question.state = f"{error!r}. The terminal has the traceback.", "failed"
-
+    def _start(self, entry: RunSummary, question: Question, work: Work) -> None:
         with self._lock:
-            if any(other.state == "running" for other in self.asked):
+            if self.busy is not None:
                 raise ReplaykitError("Another question is still being answered. Wait for it, or stop it.")
-            self.asked.append(question)
-            self._worker = threading.Thread(target=settle, daemon=True)
+            if (folder := kept.new_folder(entry, question.id)) is None:
+                why = "Neither the cassette's folder nor the cache can be written"
+                self.answers.complain(entry, f"{why}, so answers end with this viewer. Save keeps them.")
+                folder = Path(tempfile.mkdtemp(dir=self._unkept.name))
+            self.answers.add(entry, question, folder)
+            self._latest = question
+            self._stop.clear()
+            self._worker = threading.Thread(target=self._settle, args=[entry, question, work, folder], daemon=True)
             self._worker.start()
 
-
-def _read(flags: object) -> _Draft:
-    if not (isinstance(flags, list) and len(flags) % 2 == 0 and all(isinstance(word, str) for word in flags)):
-        raise ReplaykitError("A what-if is a list of flags, each followed by its value.")
-    draft = _Draft()
-    for flag, text in zip(flags[::2], flags[1::2], strict=True):
-        match flag:
-            case "--set":
-                target, typed = editing.split(text)
-                # On a command line, @ would name a file.
-                typed = dumps(typed) if typed.startswith("@") else typed
-                text = f"{target}={typed}"
-                draft.edits.append(editing.set_edit(target, editing.value_of(typed), typed.strip()))
-            case "--raise" if all(parts := text.partition("=")):
-                draft.edits.append(editing.raise_edit(parts[0], parts[2]))
-            case "--self-check":
-                draft.edits.append(editing.self_check_edit(text))
-            case "--reread":
-                draft.edits.append(editing.reread_edit(text))
-            case "--reword":
-                draft.edits.append(editing.reword_edit(text))
-            case "--from":
-                draft.start = text
-            case "--samples":
-                if type(samples := parse(text)) is not int or not 1 <= samples <= _MOST_SAMPLES:
-                    raise ReplaykitError(f"The samples must be a whole number from 1 to {_MOST_SAMPLES:,}.")
-                draft.samples = samples
-            case _:
-                raise ReplaykitError(f"The page cannot ask for {flag} {text}. Use replaykit whatif in a terminal.")
-        draft.flags += [flag, text]
-    return draft
+    def _settle(self, entry: RunSummary, question: Question, work: Work, folder: Path) -> None:
+        try:
+            with stopping.when(self._stop):
+                ended = replace(question, answer=work(folder), state="answered")
+        except stopping.Stopped:
+            ended = replace(question, state="stopped")
+        except ReplaykitError as error:
+            ended = replace(question, error=str(error), state="failed")
+        except BaseException as error:  # Or the page would wait for ever.
+            logging.getLogger("replaykit").exception("%s failed", question.command)
+            ended = replace(question, error=f"{error!r}. The terminal has the traceback.", state="failed")
+        try:
+            if ended.answer is None:
+                shutil.rmtree(folder)
+            else:
+                kept.write(folder, ended)
+        except OSError as error:
+            self.answers.complain(entry, f"An answer could not be kept in {folder}: {error.strerror}. Save keeps it.")
+        finally:
+            # The state last, so that an answer which the page shows as done is on disk.
+            question.answer, question.error = ended.answer, ended.error
+            question.state = ended.state

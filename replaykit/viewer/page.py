@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any
 
 _STATIC = resources.files(__package__) / "static"
-_STYLES = ("base.css", "layout.css", "timeline.css", "step.css", "answers.css")
+_STYLES = ("base.css", "layout.css", "folder.css", "timeline.css", "step.css", "answers.css")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?(?:function|const|class) (\w+))", re.MULTILINE)
 

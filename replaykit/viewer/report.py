@@ -3,17 +3,25 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.delta.pack import Packer
-from replaykit.cassette.storage import new_file
-from replaykit.errors import ReplaykitError
+from replaykit.cassette.storage import new_file, open_file
+from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.experiments.blame import Blame
 from replaykit.experiments.whatif import WhatIf
-from replaykit.viewer import jobs, page
-from replaykit.viewer.jobs import Question
+from replaykit.interop import loader
+from replaykit.options import Options
+from replaykit.render import edit_text
+from replaykit.viewer import page, questions
+from replaykit.viewer.answers import Answers
+from replaykit.viewer.questions import Question
 from replaykit.viewer.routes import Routes
 from replaykit.viewer.run_index import RunIndex, RunSummary
+
+_MOST_RUNS = 50
+_MOST_BYTES_OF_RUNS = 5 << 20
 
 
 def check_free(path: str) -> None:
@@ -28,36 +36,71 @@ def check_free(path: str) -> None:
 
 
 def write_answer(
-    path: str, cassette: Cassette, answer: Blame | WhatIf, flags: Sequence[str] = (), options: Sequence[str] = ()
+    path: str,
+    cassette: Cassette,
+    answer: Blame | WhatIf,
+    flags: Sequence[str] = (),
+    options: Sequence[str] = (),
+    checks: Options | None = None,
 ) -> None:
-    """`flags` are the arguments that asked the question; `options`, those that ran and judged the program."""
-    site = Routes(library := RunIndex(cassette.path))
-    run = library.hold(cassette).id
+    """`flags` are the arguments that asked the question; `options`, those that ran and judged the program.
+
+    `checks` judge the recorded run. By default they are the project's.
+    """
+    library = RunIndex(cassette.path, checks)
+    run, answers = library.hold(cassette), Answers(library, options, with_kept=False)
+    kind: Literal["blame", "whatif"] = "blame" if isinstance(answer, Blame) else "whatif"
+    question = Question(kind, run.id, [*flags], questions.command(kind, cassette.path, flags, options))
     if isinstance(answer, Blame):
-        question = Question("blame", run, [*flags], jobs.command("blame", cassette.path, flags, options))
-        question.answer = jobs.of_blame(answer, cassette.path, options)
+        question.answer = questions.of_blame(answer, cassette.path, options)
+        forks = [answer.rescue.fork] if answer.rescue and answer.rescue.fork else []
     else:
-        question = Question("whatif", run, [*flags], jobs.command("whatif", cassette.path, flags, options))
-        question.answer = jobs.of_what_if(answer)
-        for fork in answer.saved:
-            library.add(fork)
-        answer.saved.clear()  # They were saved only for this page.
+        question.answer, forks = questions.of_what_if(answer), answer.saved
     question.state = "answered"
-    site.asked.append(question)
-    write(path, site)
+    answers.add(run, question)
+    for fork in forks:
+        answers.add_fork(run, question, fork)
+    # The flags may name files, but the forks say what was in them.
+    edits: list[str] = max((fork.facts["edits"] for fork in library.forks(run)), key=len, default=[])
+    question.changes = [edit_text.label_of_spelled(spelled, cassette) for spelled in edits]
+    write(path, Routes(library, answers=answers))
+
+
+def write_folder_answer(output: str, folder: str, answer: dict[str, Any], checks: Options | None = None) -> None:
+    """A what-if on a folder, with as many of the runs that it broke and fixed as fit. The broken come first."""
+    library, room = RunIndex(folder, checks), _MOST_BYTES_OF_RUNS
+    for file in [*answer["broken"], *answer["fixed"]]:
+        if len(library.entries) < _MOST_RUNS and (size := _size(file)) <= room:
+            library.add(file)
+            room -= size
+    write(output, Routes(library, answers=Answers(library, with_kept=False), folder_answer=answer))
 
 
 def write(path: str, site: Routes) -> None:
-    # Each call repeats the conversation so far, so answers are stored as a cassette stores requests. As
-    # ASCII, because JavaScript counts other characters differently.
-    packer, paths = Packer(), [*_paths(site)]
-    texts = [packer.pack(_pieces(json.dumps(site.get(path), separators=(",", ":")))) for path in paths]
-    document, _ = page.render({"paths": paths, "texts": texts})
+    data = document(site).encode()
     try:
         with new_file(path) as file:
-            file.write(document.encode())
+            file.write(data)
     except OSError as error:
         raise ReplaykitError(f"Cannot write {path}: {error.strerror}. Name another file with -o.") from None
+
+
+def document(site: Routes) -> str:
+    # Each call repeats the conversation so far, so answers are stored as a cassette stores requests. As
+    # ASCII, because JavaScript counts other characters differently.
+    packer, paths, texts = Packer(), [], []
+    for path in _paths(site):
+        paths.append(path)
+        texts.append(packer.pack(_pieces(json.dumps(site.get(path), separators=(",", ":")))))
+    return page.render({"paths": paths, "texts": texts})[0]
+
+
+def _size(file: str) -> int:
+    try:
+        with open_file(loader.split(file)[0]) as opened:
+            return opened.seek(0, os.SEEK_END)
+    except (OSError, CassetteError):
+        return 0  # The page will say why it could not be read.
 
 
 def _pieces(text: str) -> list[str]:
@@ -65,9 +108,10 @@ def _pieces(text: str) -> list[str]:
 
 
 def _paths(site: Routes) -> Iterator[str]:
-    yield "runs"
+    """Each is to be read before the next is asked for, since a run's answers bring their forks."""
+    yield from ("runs", "groups")
     library = site.library
-    kept = {entry.id: entry for entry in library.roots()}
+    kept = {entry.id: entry for entry in site.roots()}
     waiting = [*kept.values()]
     for entry in waiting:
         base = f"runs/{entry.id}"
@@ -83,6 +127,7 @@ def _examples(library: RunIndex, entry: RunSummary) -> list[RunSummary]:
     """One fork for each way that each experiment ended, and any that has forks of its own. The rest are counted."""
     examples: dict[object, RunSummary] = {}
     for fork in library.forks(entry):
-        kind = fork.id if library.forks(fork) else repr([fork.facts[key] for key in ("edits", "fork_at", "outcome")])
-        examples.setdefault(kind, fork)
+        facts = [fork.facts[key] for key in ("answer", "edits", "fork_at", "outcome")]
+        arm = os.path.basename(fork.path).startswith("control-")  # With another model, neither arm has edits.
+        examples.setdefault(fork.id if library.forks(fork) else repr([*facts, arm]), fork)
     return [*examples.values()]

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from replaykit.cassette.format import parse
 from replaykit.errors import ReplaykitError
-from replaykit.viewer import page
+from replaykit.viewer import drafts, page, report
 from replaykit.viewer.jobs import JobQueue
 from replaykit.viewer.routes import Routes
 from replaykit.viewer.run_index import NotFound, RunIndex
@@ -74,12 +74,15 @@ def _application(site: Routes, asker: JobQueue, token: str) -> Starlette:
         return await _in_a_thread(lambda: site.get(request.path_params["path"]))
 
     async def act(request: Request) -> Response:
-        run, flags = request.path_params["run"], parse((await request.body()).decode(errors="replace"))
+        run, body = request.path_params["run"], parse((await request.body()).decode(errors="replace"))
         actions: dict[str, Callable[[], object]] = {
-            "check": lambda: asker.check(run, flags),
-            "whatif": lambda: asker.what_if(run, flags),
+            "check": lambda: asker.check(run, body),
+            "whatif": lambda: asker.what_if(run, body),
             "blame": lambda: asker.blame(run),
             "stop": asker.stop,
+            "merge": lambda: drafts.merged(site.library.open(run), body),
+            "delete": lambda: asker.answers.delete(site.library.entry(run), body),
+            "save": lambda: report.document(site.about(site.library.entry(run))),
         }
         if action := actions.get(request.path_params["action"]):
             return await _in_a_thread(action)

@@ -1,24 +1,20 @@
-"""A step as the page shows it: a row of the timeline, the step in full, and its text for searching.
-
-Recorded values go to the page as text, because JavaScript would round a long id and reorder numeric keys.
-"""
+"""A step as the page shows it: a row of the timeline, the step in full, and its text for searching."""
 
 import functools
 import itertools
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps, parse
 from replaykit.engine import jsonpath
-from replaykit.providers import Json, Message
+from replaykit.providers import Message
 from replaykit.render import step_text
-from replaykit.text import one_line, printable
+from replaykit.text import one_line
+from replaykit.viewer import values
 
 _PREVIEW = 160
-_MOST_FIELDS = 40
 _KEY = re.compile(r'"(?:role|type)": ?"\w+"|(?<!\\)"\w+":')
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
 
@@ -52,19 +48,22 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
     previous = _previous_call(cassette, step)
     is_chat = bool(_messages(step) or step.text or step.tool_calls)
     has_result = step.outcome is not None and not (step.error and step.result is None)
+    has_request = step.request is not None and step.kind != "database"
+    request = _value(step, "request") if has_request and not is_chat else None
+    result = _value(step, "result") if has_result and not is_chat else None
     return {
         "n": step.n,
         "since": previous and previous.n,
         "messages": _conversation(step, previous, editable),
-        "reply": _message(_reply(step)) | {"thinking": step.thinking} if is_chat and step.outcome else None,
+        "reply": _reply(step) if is_chat and step.outcome else None,
         "error": step.error,
         "request": (dumps(step.request) if step.kind == "http" else step.call.body) or None,
         "statement": _statement(step) if step.kind == "database" else None,
         "result": dumps(step.result) if has_result else None,
-        "request_fields": None
-        if is_chat or step.request is None or step.kind == "database"
-        else _fields(step, "request"),
-        "result_fields": _fields(step, "result") if has_result and not is_chat else None,
+        "request_fields": request and request["fields"],
+        "result_fields": result and result["fields"],
+        "values": {"request": request, "result": result},
+        "heads": _exchange(step),
     }
 
 
@@ -90,7 +89,7 @@ def _given(step: Step) -> str:
     """An input's words, without the JSON around them."""
     if step.kind != "input":
         return ""
-    leaves = itertools.islice(jsonpath.leaves(step.result), _MOST_FIELDS)
+    leaves = itertools.islice(jsonpath.leaves(step.result), values.MOST_FIELDS)
     return " ".join(step_text.plain(leaf) for _, leaf in leaves if leaf)
 
 
@@ -141,10 +140,6 @@ def _conversation(step: Step, previous: Step | None, editable: bool) -> list[dic
     return shown
 
 
-def _reply(step: Step) -> Message:
-    return Message("assistant", step.text or "", step.tool_calls)
-
-
 def _message(message: Message) -> dict[str, Any]:
     shown: dict[str, Any] = {"role": message.role, "text": message.text}
     if message.tool_calls:
@@ -152,21 +147,30 @@ def _message(message: Message) -> dict[str, Any]:
     return shown
 
 
-def _fields(step: Step, part: str) -> list[dict[str, str]]:
-    """Each value in a request or result, with its path and as it is typed in an edit. Empty if there are too many."""
-    value = getattr(step, part)
+def _reply(step: Step) -> dict[str, Any]:
+    shown = _message(Message("assistant", step.text or "", step.tool_calls))
+    for call, value in zip(shown.get("calls", ()), values.of_tool_calls(step.tool_calls, step.result), strict=True):
+        call["value"] = value
+    return shown | {"thinking": step.thinking}
+
+
+def _value(step: Step, part: str) -> dict[str, Any]:
+    value = shown = getattr(step, part)
     if step.kind == "http" and isinstance(value, dict):
-        value = {key: item for key, item in value.items() if key != "headers"}  # They would bury the body.
-    leaves = list(itertools.islice(jsonpath.leaves(value, (part,), into_text=True), _MOST_FIELDS + 1))
-    return [
-        {"target": jsonpath.spell(path), "label": jsonpath.spell(path[1:]), "text": _typed(leaf)}
-        for path, leaf in (leaves if len(leaves) <= _MOST_FIELDS else ())
-    ]
+        shown = {key: item for key, item in value.items() if key != "headers"}  # They would bury the body.
+    return values.described(value, (part,), shown)
 
 
-def _typed(value: Json) -> str:
-    if not isinstance(value, str):
-        return dumps(value)
-    if printable(text := value.replace("\r\n", "\n")) != text:
-        return json.dumps(value)  # A text box would hide these characters, or obey them.
-    return value if parse(value) == value else dumps(value)
+def _exchange(step: Step) -> dict[str, str | None]:
+    """What a model call has besides its bodies. Those of an HTTP step are part of its request and result."""
+    call, outcome = step.start, step.outcome
+    if step.kind != "model" or not call.url:
+        return {"request": None, "result": None}
+
+    def head(first_line: str, headers: Iterable[tuple[str, str]]) -> str:
+        return "\n".join([first_line.strip(), *(f"{name}: {value}" for name, value in headers)])
+
+    return {
+        "request": head(f"{call.method or ''} {call.url}", call.headers or ()),
+        "result": head(f"HTTP {outcome.status}", outcome.headers or ()) if outcome and outcome.status else None,
+    }

@@ -97,8 +97,9 @@ def refund_incident(folder):
 
 @contextlib.contextmanager
 def serving(place, **setting):
-    library = RunIndex.of(str(place))
-    with contextlib.closing(JobQueue(library, Setting(**setting))) as asker:
+    setting = Setting(**setting)
+    library = RunIndex.of(str(place), setting.options)
+    with contextlib.closing(JobQueue(library, setting)) as asker:
         viewer = Viewer(library, asker)
         thread = threading.Thread(target=viewer.serve)
         thread.start()

@@ -118,10 +118,12 @@ def whatif(
         with terminal.progress() as advance:
             answer = investigation.what_if(edits, start, folder, lambda *so_far: advance(*answers.so_far(*so_far)))
         report_if_asked(context, investigation.cassette, answer, flags.typed(context, _QUESTION))
+    if folder != output:
+        answer.saved.clear()  # They were saved only for the report.
     if as_json:
         terminal.print_json(answer.to_json())
     else:
-        answers.what_if(answer, edits, investigation.plan.model)
+        answers.what_if(answer, edits, investigation.plan.model, investigation.cassette)
         if investigation.cassette.outcome == "fail" and output is None:
             terminal.suggest({"find the step that lost it": ["blame", file, *flags.shared(context)]})
     raise typer.Exit(INCONCLUSIVE if answer.verdict == "inconclusive" else 0)
@@ -146,7 +148,7 @@ def _what_if_folder(context: typer.Context, folder: str, edits: "list[Edit]", ou
     if options.junit:
         junit.write(answer, options.junit)
     if output and is_report(output):
-        report.write_folder_answer(output, folder, shown)
+        report.write_folder_answer(output, folder, shown, options)
         terminal.say(f"Wrote {output}.")
     return {"worse": 1, "inconclusive": INCONCLUSIVE}.get(answer.verdict, 0)
 
@@ -283,7 +285,8 @@ def report_if_asked(context: typer.Context, cassette: "Cassette", answer: "Blame
         return
     from replaykit.viewer import report
 
-    report.write_answer(output, cassette, answer, *map(flags.without_secrets, (asked, flags.shared(context))))
+    question, shared = map(flags.without_secrets, (asked, flags.shared(context)))
+    report.write_answer(output, cassette, answer, question, shared, flags.given(context))
     terminal.say(f"Wrote {output}.")
 
 

@@ -41,7 +41,7 @@ def view(
         return
     from replaykit.viewer.server import Viewer
 
-    library = RunIndex.of(file)
+    library = RunIndex.of(file, setting.options)
     with contextlib.closing(JobQueue(library, setting)) as asker:
         asker.check_setting()
         viewer = Viewer(library, asker, port)
@@ -63,12 +63,13 @@ def view(
 
 def _write(file: str, output: str, setting: "Setting", as_json: bool) -> None:
     from replaykit.viewer import report
+    from replaykit.viewer.answers import Answers
     from replaykit.viewer.routes import Routes
     from replaykit.viewer.run_index import RunIndex
 
     report.check_free(output)
-    library = RunIndex.of(file)
-    report.write(output, Routes(library, roles=setting.options.roles))
+    library = RunIndex.of(file, setting.options)
+    report.write(output, Routes(library, roles=setting.options.roles, answers=Answers(library, setting.shared_words)))
     for reason in library.skipped:
         terminal.skipped(reason)
     if as_json:

@@ -9,8 +9,10 @@ import {
   armRow,
   askButton,
   commandLine,
+  footer,
   heading,
   note,
+  older,
   smallPrint,
   stepLink,
   stopButton,
@@ -18,17 +20,13 @@ import {
   unprobed,
   warning,
 } from "./parts.js";
-import { blameOn, canProbe, state, stepAt, watch } from "./state.js";
+import { blamed, standingBlame, state, stepAt, watch } from "./state.js";
+import { TERMS, meaningOf } from "./terms.js";
 
-const MEANINGS = {
-  trigger: "A truthful input or result that set the mistake off",
-  origin: "Where the mistake entered the run",
-  decisive: "Where the run was lost",
-};
 const LONGEST_PATH = 24;
 
 export function startBlame() {
-  watch(["run", "blame", "busy"], () => show(byId("blame"), state.run && panel()));
+  watch(["run", "blames", "busy"], () => show(byId("blame"), state.run && panel()));
 }
 
 export function blameSentence(blame) {
@@ -43,51 +41,66 @@ export function blameSentence(blame) {
 }
 
 function panel() {
-  const { blame: question, run } = state;
-  if (!question) return [heading("Blame"), offer(run.probing)];
-  const { answer, done, total, model_calls: calls } = question;
-  if (question.state === "running") {
-    return [
-      heading("Blame", stopButton(question)),
-      h("p.verdict", h("b.working", "Searching for the decisive step")),
-      h("progress", { value: done, max: total || 1 }),
-      note(
-        total
-          ? `${done} of at most ${plural(total, "probe")} · ${plural(calls, "model call")}`
-          : "Starting the program",
-      ),
-    ];
-  }
-  if (!answer)
-    return [
-      heading("Blame"),
-      warning(question.error ?? "Stopped. Another search resumes from here."),
-      offer(run.probing),
-    ];
+  const latest = state.blames.at(-1);
+  const standing = standingBlame();
+  const others = state.blames.filter((question) => question.answer && question !== standing && question !== latest);
+  const confidence = blamed() && h("span.faint", `${percent(Math.min(blamed().confidence, 0.99))} confidence`);
+  const isRunning = latest?.state === "running";
+  return [
+    heading("Blame", isRunning ? stopButton(latest) : confidence),
+    isRunning && progress(latest),
+    latest && !isRunning && latest !== standing && warning(whyUnanswered(latest)),
+    standing ? evidence(standing) : !isRunning && offer(state.run.probing),
+    others.toReversed().map((question) => older(question, summary(question.answer), evidence(question))),
+  ];
+}
+
+function progress({ done, total, model_calls: calls }) {
+  return [
+    h("p.verdict", h("b.working", "Searching for the decisive step")),
+    h("progress", { value: done, max: total || 1 }),
+    note(total ? `${done} of at most ${plural(total, "probe")} · ${plural(calls, "model call")}` : "Starting the program"),
+  ];
+}
+
+function whyUnanswered({ answer, error }) {
+  if (answer) return `The latest search was inconclusive. ${answer.reason ?? ""}`;
+  return error ?? "Stopped. Another search resumes from here.";
+}
+
+function summary({ verdict, decisive_step: n }) {
+  return h("b", { found: `Step ${n} is decisive`, not_failed: "The run did not fail" }[verdict] ?? "Inconclusive");
+}
+
+function evidence(question) {
+  const { answer } = question;
+  const again = askButton("small", "Search again", "blame");
   if (answer.verdict === "not_failed") {
     return [
-      heading("Blame"),
       h("p", "The run did not fail, so there is nothing to blame."),
       note("If it should count as a failure, say what a pass is with --expect REGEX or --check FILE.py:FUNCTION."),
+      again,
+      footer(question),
     ];
   }
   const isFound = answer.verdict === "found";
   const chart = chanceChart(answer);
   return [
-    heading("Blame", isFound && h("span.faint", `${percent(Math.min(answer.confidence, 0.99))} confidence`)),
     isFound
       ? chain(answer)
-      : [h("p.verdict", h("b.inconclusive", "Inconclusive: no step is blamed")), h("p", answer.reason)],
+      : [h("p.verdict", h("b.inconclusive", "Inconclusive: no step is blamed")), h("p", answer.reason), again],
     answer.rescue?.instead && why(answer.rescue),
     answer.culprit && culprit(answer.culprit),
     !isFound && answer.suspects.length > 0 && suspects(answer.suspects),
     answer.falls.length > (isFound ? 1 : 0) && falls(answer.falls),
-    answer.mode && note(`The kind of failure: ${answer.mode} `, unprobed()),
+    answer.mode && [h("h3", "The kind of failure ", unprobed()), h("p", answer.mode), note(meaningOf(answer.mode))],
     chart && [h("h3", "Chance of passing, drawn afresh from a step"), chart],
     answer.path.length > 1 && [h("h3", "Path of the fault ", unprobed()), path(answer.path)],
-    answer.rescue ? rescue(answer) : commandLine(question.command),
+    answer.rescue ? rescue(answer, question.id) : commandLine(question.command),
     isFound && warning(answer.reason),
     smallPrint(answer),
+    isFound && again,
+    footer(question),
   ];
 }
 
@@ -109,10 +122,10 @@ function offer(probing) {
 function chain(blame) {
   const steps = [...new Set([blame.trigger_step, blame.origin_step, blame.decisive_step])].filter(Boolean).map(stepAt);
   const link = (step) => {
-    const [name] = blameOn(step.n);
+    const name = ["decisive", "origin", "trigger"].find((each) => blame[`${each}_step`] === step.n);
     return h(
       `a.${name}`,
-      { href: address({ step: step.n }), title: MEANINGS[name] },
+      { href: address({ step: step.n }) },
       h(
         ".row-title",
         h(`span.tag.${name}`, name),
@@ -121,6 +134,7 @@ function chain(blame) {
         name === "trigger" && !blame.trigger_probed && unprobed(),
       ),
       h(".excerpt", step.preview),
+      note(TERMS[name]),
     );
   };
   return h(".chain", steps.map(link));
@@ -151,8 +165,8 @@ function suspects(ranked) {
 function falls(confirmed) {
   return confirmed.map(({ step, edited, control }) => [
     h("h3", "The chance falls at ", stepLink(step)),
-    armRow("Changed", edited),
-    armRow("Kept", control),
+    armRow("edited", edited),
+    armRow("control", control),
   ]);
 }
 
@@ -164,13 +178,15 @@ function path(steps) {
   );
 }
 
-function rescue({ rescue: { description, edited, control, flags }, again }) {
+function rescue({ rescue: { description, edited, control, flags }, again }, id) {
+  const fork = state.forks.find(({ answer }) => answer === id);
   return [
     h("h3", "The smallest change found that saves it"),
     h("p", description[0].toUpperCase() + description.slice(1)),
-    armRow("Changed", edited),
-    armRow("Unchanged", control),
+    armRow("edited", edited),
+    armRow("control", control),
+    fork && h("a", { href: address({ fork }) }, "Compare the run with a fork that passed"),
     commandLine(again),
-    canProbe() && askButton("small", "Run this what-if", "whatif", flags),
+    askButton("small", "Run this what-if", "whatif", flags),
   ];
 }

@@ -1,11 +1,12 @@
 // A model call as a conversation: what it had been sent before, what is new, and its reply.
 
 import { fill, h } from "./dom.js";
-import { asText, editOnDemand, editor } from "./editing.js";
+import { editOnDemand, editableValue, editor } from "./editing.js";
+import { editAt } from "./edits.js";
 import { indented, isJson, plural } from "./format.js";
 import { stepLink } from "./parts.js";
-import { state } from "./state.js";
-import { LINE, coloured, folded, marked } from "./text.js";
+import { canProbe } from "./state.js";
+import { LINE, coloured, folded, marked, queryPattern } from "./text.js";
 
 // Few enough, and short enough, that the reply is in view.
 const NEW_SHOWN = 3;
@@ -13,8 +14,9 @@ const LINES_SHOWN = 6;
 const MESSAGES_AT_A_TIME = 40;
 
 export function conversation({ n, since, messages, reply }) {
-  const draw = (message) => bubble(message, message.target && `${n}.${message.target}`);
-  const isEdited = (message) => state.edits.has(`${n}.${message.target}`);
+  const draw = (message) => bubble(message, { step: n, target: message.target });
+  const isEdited = (message) => Boolean(editAt({ step: n, target: message.target }));
+  const isWanted = (message) => isEdited(message) || queryPattern()?.test(message.text);
   const sections = stretches(messages).map((stretch) => {
     if (!stretch[0].new) return earlier(stretch, draw, stretch.some(isEdited));
     const title = since ? ["New since ", stepLink(since)] : "Sent";
@@ -22,14 +24,14 @@ export function conversation({ n, since, messages, reply }) {
       "section.sent",
       { is: { fresh: since } },
       h("header", h("h3", title)),
-      latest(stretch, draw, stretch.some(isEdited) ? stretch.length : NEW_SHOWN),
+      latest(stretch, draw, stretch.some(isWanted) ? stretch.length : NEW_SHOWN),
     );
   });
   const repeats = since && messages.length > 0 && !messages.some((message) => message.new);
   return [
     sections,
     repeats && h("p.note", "Nothing is new since ", stepLink(since), "."),
-    reply && h("section.result", h("header", h("h3", "Reply")), bubble(reply, `${n}.text`, 40)),
+    reply && h("section.result", h("header", h("h3", "Reply")), bubble(reply, { step: n, target: "text" }, 40)),
   ];
 }
 
@@ -62,23 +64,37 @@ function latest(messages, draw, shown = MESSAGES_AT_A_TIME) {
   return [before, messages.slice(-shown).map(draw)];
 }
 
-function bubble(message, target, lines = LINES_SHOWN) {
+/** `place` is where an edit of its text goes. */
+function bubble(message, place, lines = LINES_SHOWN) {
   const { role, text, thinking, calls = [] } = message;
-  const view = [
-    text && words(message, lines),
-    calls.map((call) => h(".call", h("b", marked(call.name)), folded("span", `(${call.arguments})`))),
-    !text && !calls.length && h("span.faint", "(nothing)"),
-  ];
-  const placeholder = calls.length > 0 && "A reply to give in place of the call";
-  const [button, place] = editOnDemand("Edit", target, view, () =>
-    editor(target, text, { spell: asText, placeholder }),
-  );
+  const view = [text && words(message, lines), !text && !calls.length && h("span.faint", "(nothing)")];
+  const isCalling = place.target === "text" && calls.length > 0;
+  const label = isCalling ? "Reply in words instead…" : "Edit";
+  const placeholder = isCalling && "A reply to give in place of the call";
+  const [button, holder] = editOnDemand(label, view, { ...place, format: "prose" }, text, placeholder);
   return h(
     ".message",
     { "data-role": role },
-    h(".speaker", h("span.line", role), button),
-    h(".speech", thinking && folded(".thinking", thinking, { lines: 4 }), place),
+    h(".speaker", h("span.line", role), !isCalling && button),
+    h(
+      ".speech",
+      thinking && folded(".thinking", thinking, { lines: 4 }),
+      holder,
+      calls.map((call) => toolCall(call, place.step)),
+      isCalling && button,
+    ),
   );
+}
+
+function toolCall({ name, arguments: given, value }, step) {
+  if (!(value && canProbe())) return h(".call", h("b", marked(name)), folded("span", `(${given})`));
+  const hasNoFields = value.fields[0]?.label === "";
+  // What the model wrote is not JSON. The API holds it as text, so it must stay text once it is mended.
+  const isMalformed = hasNoFields && value.json.startsWith('"');
+  const [button, holder] = isMalformed
+    ? [null, editor({ step, target: value.target, format: "prose" }, JSON.parse(value.json))]
+    : editableValue(step, hasNoFields ? { ...value, fields: [], unpacked: null } : value);
+  return h(".tool-call", h("header", h(".call", h("b", marked(name))), button), holder);
 }
 
 function words({ text, new_lines: newLines }, lines) {

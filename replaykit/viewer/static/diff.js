@@ -1,6 +1,7 @@
 // A fork beside the run that it came from. What they share is folded away.
 
 import { h } from "./dom.js";
+import { changedFiles } from "./files.js";
 import { experimentOf } from "./forks.js";
 import { count, fileName, plural } from "./format.js";
 import { address } from "./navigation.js";
@@ -10,7 +11,7 @@ import { state } from "./state.js";
 const PAIRS_AT_A_TIME = 100;
 const LARGEST_TABLE = 250_000;
 
-export function comparison({ pairs, outputs }) {
+export function comparison({ pairs, outputs, errors, files, more_files: moreFiles }) {
   const fork = state.forks.find(({ id }) => id === state.fork);
   if (!fork) return note("That is no fork of this run.");
   const title = (name, run) => h(".side-title", h("b.line", name), outcomeBadge(run.outcome));
@@ -18,10 +19,10 @@ export function comparison({ pairs, outputs }) {
     ".diff",
     h(
       "header",
-      h("h2", "Fork: ", experimentOf(fork)),
+      h("h2", "Fork: ", experimentOf(fork, state.forks)),
       h(
         ".tools",
-        h("a", { href: address({ run: fork.id }) }, "Open the fork"),
+        h("a", { href: address({ run: fork }) }, "Open the fork"),
         h("a", { href: address({ step: state.n }) }, "Close"),
       ),
     ),
@@ -29,6 +30,8 @@ export function comparison({ pairs, outputs }) {
     some(stretches(pairs), fork),
     h("h3", outputs[0] === outputs[1] ? "Output: the same" : "Output"),
     sides(...outputs.map((output) => output.trim().slice(-4000))),
+    errors.some(Boolean) && [h("h3", "Error"), sides(...errors)],
+    changedFiles(files, moreFiles),
   );
 }
 
@@ -59,7 +62,7 @@ function difference({ left, right, asked, more }, fork) {
     h(
       ".row-title",
       step && [
-        h("a", { href: address({ run: run.id, step: step.n }) }, `Step ${step.n}`),
+        h("a", { href: address({ run, step: step.n }) }, `Step ${step.n}`),
         agentName(step.agent),
         h("span.line", titleOf(step)),
         step.source && h("span.tag", step.source),

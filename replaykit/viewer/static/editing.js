@@ -1,78 +1,95 @@
-// Values that can be changed in place. What is typed goes into state.edits, and from there into a what-if.
+// Values that can be changed in place. Each box shows one edit of state.edits, or else what was recorded.
 
 import { byId, fill, h } from "./dom.js";
-import { indented, isJson } from "./format.js";
-import { canProbe, state, update } from "./state.js";
-import { coloured, folded, marked } from "./text.js";
+import { drop, editAt, flagsOf, isInside, keyOf, problemWith, put } from "./edits.js";
+import { indented } from "./format.js";
+import { note } from "./parts.js";
+import { post } from "./source.js";
+import { canProbe, complain, state, watch } from "./state.js";
+import { coloured, folded, marked, queryPattern } from "./text.js";
 
 const LONGEST_INLINE = 2000;
 
-export function forget(isStale) {
-  update({ edits: new Map([...state.edits].filter(([target]) => !isStale(target))) });
+export function startEditing() {
+  watch(["edits"], () => document.querySelectorAll("#step textarea").forEach((box) => box.refresh()));
 }
 
-/** `spell` turns what is in the box into the value of an edit. */
-export function editor(target, recorded, { label = target, spell = (text) => text, placeholder } = {}) {
-  const box = h("textarea", { rows: 1, spellcheck: "false", "aria-label": label, "data-target": target, placeholder });
+/** `place` is an edit without its text. */
+export function editor(place, recorded, placeholder) {
+  const box = h("textarea", { rows: 1, spellcheck: "false", "aria-label": keyOf(place), placeholder });
   box.value = recorded;
   const untouched = box.value; // A textarea changes line endings.
-  const refresh = () => {
-    box.classList.toggle("changed", box.value !== untouched);
-    box.rows = Math.min(16, box.value.split("\n").length + Math.floor(box.value.length / 90));
+  box.refresh = () => {
+    const edit = editAt(place);
+    const text = edit?.text ?? untouched;
+    if (box.value !== text) box.value = text;
+    box.classList.toggle("changed", Boolean(edit));
+    box.classList.toggle("found", Boolean(queryPattern()?.test(text)));
+    box.ariaInvalid = String(Boolean(edit && problemWith(edit)));
+    box.rows = Math.min(16, text.split("\n").length + Math.floor(text.length / 90));
   };
-  box.value = state.edits.get(target)?.text ?? untouched;
-  box.addEventListener("input", () => {
-    refresh();
-    if (box.value === untouched) forget((other) => other === target);
-    else update({ edits: new Map(state.edits).set(target, { text: box.value, value: spell(box.value) }) });
-  });
+  box.addEventListener("input", () => (box.value === untouched ? drop(place) : put({ ...place, text: box.value })));
   box.addEventListener("keydown", (event) => {
-    const isOneLine = !box.value.includes("\n") && !box.closest(".message");
+    const isOneLine = !box.value.includes("\n") && place.format !== "prose";
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     if (!(isOneLine || event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    if (state.edits.size) byId("draft").requestSubmit();
+    if (state.edits.length) byId("draft").requestSubmit();
   });
+  box.refresh();
   box.setSelectionRange(0, 0);
-  refresh();
   return box;
 }
 
-/** Prose stays prose, even where it would read as JSON. */
-export const asText = (text) => (isJson(text) ? JSON.stringify(text) : text);
-
-/** Shows `view` until a button asks for the editor. Returns the button and the place for both. */
-export function editOnDemand(label, target, view, makeEditor) {
-  const place = h(".editable", view);
-  if (!canProbe() || !target) return [null, place];
+/** Shows `view` until a button asks for the editor. Returns the button and the holder of both. */
+export function editOnDemand(label, view, place, recorded, placeholder) {
+  const holder = h(".editable", view);
+  if (!canProbe() || !place.target) return [null, holder];
   const button = h("button.quiet.small.edit", { type: "button" }, label);
   const open = () => {
     button.hidden = true;
-    return fill(place, makeEditor()).firstChild;
+    return fill(holder, editor(place, recorded, placeholder)).firstChild;
   };
-  button.addEventListener("click", () => open().focus());
-  if (state.edits.has(target)) open();
-  return [button, place];
+  const openWithEdits = async () => {
+    const inner = state.edits.filter((edit) => isInside(edit, place));
+    if (inner.length) await mergeInto(place, inner);
+    open().focus();
+  };
+  button.addEventListener("click", () => openWithEdits().catch(complain));
+  if (editAt(place)) open();
+  return [button, holder];
 }
 
-/** A request or a result: a table of its values if it is small, else its JSON. */
-export function valueSection(title, n, part, json, fields) {
-  const whole = `${n}.${part}`;
-  const isTable = fields?.length > 0;
-  const view = isTable
-    ? table(n, fields)
-    : json !== null && folded("pre", indented(json), { lines: 30, draw: coloured });
-  const [button, place] = editOnDemand(json === null ? "Give it one" : "Edit as JSON", whole, view, () => {
-    forget((target) => target !== whole && target.startsWith(whole));
-    return editor(whole, indented(json ?? ""), { spell: (text) => (isJson(text) ? text.replace(/\n\s*/g, "") : text) });
-  });
-  return (view || button) && h(`section.${part}`, h("header", h("h3", title), button), place);
+/** The server makes the edits, since JavaScript would round a long id elsewhere in the value. */
+async function mergeInto(place, inner) {
+  const { run } = state;
+  const problem = inner.map(problemWith).find(Boolean);
+  if (problem) throw new Error(problem);
+  const json = await post(`runs/${run.id}/merge`, { target: keyOf(place), flags: flagsOf(inner) });
+  if (state.run === run) put({ ...place, text: indented(json) }, { includes: inner });
 }
 
-function table(n, fields) {
-  const value = ({ target, text }) =>
+/** A value as a table if it is small, and else as JSON. Returns the button that edits it whole, and the value. */
+export function editableValue(step, { target, json, unpacked, fields }) {
+  const asJson = () => [
+    folded("pre", indented(unpacked ?? json), { lines: 30, draw: coloured }),
+    unpacked && note("JSON that is held as text is shown unpacked. Raw has it as it was recorded."),
+  ];
+  const view = json !== null && (fields.length ? table(step, fields) : asJson());
+  const label = json === null ? "Give it one" : "Edit as JSON";
+  return editOnDemand(label, view, { step, target, format: "json" }, indented(json ?? ""));
+}
+
+/** A request or a result. `value` is null if the step has none. */
+export function valueSection(title, step, part, value) {
+  const [button, holder] = editableValue(step, value ?? { target: part, json: null });
+  return (value || button) && h(`section.${part}`, h("header", h("h3", title), button), holder);
+}
+
+function table(step, fields) {
+  const value = ({ target, text, is_text: isText }) =>
     canProbe() && text.length <= LONGEST_INLINE
-      ? [editor(`${n}.${target}`, text), h("span.line.was", `recorded: ${text}`)]
+      ? [editor({ step, target, format: isText ? "string" : "literal" }, text), h("span.line.was", `recorded: ${text}`)]
       : folded(".value", text);
   return h(
     ".fields",

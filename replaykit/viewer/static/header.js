@@ -1,21 +1,24 @@
 // The top of the page: which run this is, how it ended, and in a sentence why.
 
+import { save } from "./asking.js";
 import { blameSentence } from "./blame.js";
-import { byId, fill, h, printable, show } from "./dom.js";
+import { byId, fill, h, printable } from "./dom.js";
 import { fileName, moment, plural, shorten } from "./format.js";
-import { address } from "./navigation.js";
+import { address, listAddress } from "./navigation.js";
 import { outcomeBadge, stepLink, unprobed } from "./parts.js";
 import { isLive } from "./source.js";
-import { blamed, findingsOn, state, update, watch } from "./state.js";
+import { blamed, complain, findingsOn, standingBlame, state, watch } from "./state.js";
 
 const MOST_WARNINGS = 20;
 
 export function startHeader() {
-  watch(["run", "library"], drawIdentity);
-  watch(["run", "blame", "diagnosis"], () => state.run && drawVerdict());
-  watch(["trouble"], () => {
-    const dismiss = h("button.quiet.small", { onclick: () => update({ trouble: null }) }, "Dismiss");
-    show(byId("trouble"), state.trouble && [h("span", state.trouble), dismiss]);
+  drawIdentity();
+  watch(["run"], drawIdentity);
+  watch(["run", "blames", "diagnosis"], () => state.run && drawVerdict());
+  byId("save").addEventListener("click", async ({ target: button }) => {
+    button.disabled = true;
+    await save().catch(complain);
+    button.disabled = false;
   });
 }
 
@@ -25,13 +28,14 @@ function drawIdentity() {
   const tokens = run?.steps.reduce((sum, step) => sum + (step.tokens ? step.tokens[0] + step.tokens[1] : 0), 0);
   const facts = run
     ? [plural(run.length, "step"), tokens && plural(tokens, "token"), run.created && moment(run.created), run.program]
-    : [plural(library.runs.length, "run")];
+    : [plural(library.is_partial ? library.whatif.runs.length : library.runs.length, "run")];
   const tags = Object.entries(run?.tags ?? {}).map((pair) => pair.join("="));
   const line = [...facts, ...tags, !isLive && "read-only report"].filter(Boolean).join(" · ");
+  byId("save").hidden = !(isLive && run);
   document.title = printable(`${fileName(name) || name} · replaykit`);
   fill(
     byId("identity"),
-    run && library.runs.length > 1 && h("a", { href: "#" }, "All runs"),
+    run && library.is_list && h("a", { href: listAddress() }, "All runs"),
     h("h1", { title: run?.path }, name),
     h("span.facts", { title: line }, line),
   );
@@ -39,13 +43,10 @@ function drawIdentity() {
 
 function drawVerdict() {
   const { run } = state;
-  const output = run.output.trim();
-  const ending = (label, text) =>
-    text &&
-    h("details.ending", h("summary", h("span.label", label), h("span", tail(text))), h("pre", text.slice(-100_000)));
+  const ending = (label, text, line) =>
+    text && h("details.ending", h("summary", h("span.label", label), h("span", line)), h("pre", text.slice(-100_000)));
   const { warnings } = run;
-  // By a check of the user's, a run that called itself a pass may have failed.
-  const outcome = blamed() ? "fail" : run.outcome;
+  const outcome = judged();
   byId("verdict").className = outcome ?? "unknown";
   fill(
     byId("verdict"),
@@ -54,8 +55,9 @@ function drawVerdict() {
       ".story",
       why(),
       run.fork_of && lineage(run),
-      ending("Error", run.error),
-      ending("Output", output),
+      judgement(outcome),
+      ending("Error", run.error, run.last_words.error),
+      ending("Output", run.output.trim(), run.last_words.output),
       warnings.length > 0 &&
         h(
           "details.ending.gaps",
@@ -81,13 +83,24 @@ function why() {
   );
 }
 
-function lineage({ parent, fork_of: path, edits, fork_at: from, id }) {
-  const link = parent === null ? path : h("a", { href: address({ run: parent, fork: id }) }, fileName(path));
-  const change = edits.length > 0 && [" with ", h("code", shorten(edits.join(", "), 120))];
-  return h("p.why", "A fork of ", link, change, from && `, live from step ${from}.`);
+/** Blame judged a replay, with its files, which is more than a check can be shown here. */
+function judged() {
+  const blame = standingBlame();
+  return (blame?.is_current && { found: "fail", not_failed: "pass" }[blame.answer.verdict]) || state.run.outcome;
 }
 
-/** A program's last line is the one that matters. */
-function tail(text) {
-  return text.length > 300 ? shorten(text.slice(text.lastIndexOf("\n") + 1), 300) : text;
+function judgement(outcome) {
+  const { flags, has_function: hasFunction } = state.library.checks;
+  const own = state.run.own_outcome;
+  if (!flags || state.run.fork_of || (outcome === own && (outcome || !hasFunction))) return null;
+  const how = outcome ? ["Judged by ", h("code", flags), "."] : [h("code", flags), " needs a replay to judge this run."];
+  return h("p.plain", how, own && ` By its own account the run ${own}ed.`);
+}
+
+function lineage(run) {
+  const { parent, fork_of: path, changes, fork_at: from } = run;
+  const name = Object.keys(state.library.names).find((known) => state.library.names[known] === parent);
+  const href = name && address({ run: { id: parent, name }, fork: run });
+  const change = changes.length > 0 && [" with ", h("code", shorten(changes.join(", "), 200))];
+  return h("p.why", "A fork of ", href ? h("a", { href }, fileName(name)) : path, change, from && `, live from step ${from}.`);
 }

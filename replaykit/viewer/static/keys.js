@@ -1,9 +1,10 @@
-// The keyboard, the list of its keys, and the choice of light or dark.
+// The keyboard, the help that lists its keys and the page's words, and the choice of light or dark.
 
 import { byId, fill, h } from "./dom.js";
-import { select } from "./navigation.js";
+import { change, select } from "./navigation.js";
 import { clearSearch, nextMatch } from "./search.js";
-import { blamed, findingsOn, state, stepAt, update } from "./state.js";
+import { blamed, findingsOn, state, stepAt } from "./state.js";
+import { glossary } from "./terms.js";
 
 const sameAgent = (step) => step.agent === stepAt(state.n).agent;
 const isTroubled = (step) => step.status !== "ok" || findingsOn(step.n).length > 0;
@@ -19,13 +20,13 @@ const KEYS = [
   [["d"], "The decisive step", () => select(blamed()?.decisive_step ?? state.diagnosis?.decisive_step ?? state.n)],
   [["n"], "Next match", () => nextMatch(1)],
   [["N"], "Previous match", () => nextMatch(-1)],
-  [["r"], "Raw or readable", () => update({ raw: !state.raw })],
+  [["r"], "Raw or readable", () => change({ raw: state.raw ? null : "1" })],
   [["e"], "Edit the result", edit],
 ];
 const KEYS_ANYWHERE = [
   [["/"], "Search", () => byId("query").select()],
   [["t"], "Light or dark", switchTheme],
-  [["?"], "These keys", () => byId("keys").showModal()],
+  [["?"], "These words and keys", () => byId("keys").showModal()],
 ];
 
 export function startKeys() {
@@ -40,8 +41,9 @@ export function startKeys() {
     [["Ctrl+Enter"], "Ask what if, while editing"],
     [["Esc"], "Leave a box, or clear the search"],
   ];
-  fill(byId("keys"), h("h2", "Keys"), h("dl", [...KEYS, ...KEYS_ANYWHERE, ...others].map(line)));
-  byId("keys").addEventListener("click", () => byId("keys").close());
+  const keys = h("dl", [...KEYS, ...KEYS_ANYWHERE, ...others].map(line));
+  fill(byId("keys"), h(".help", h("section", h("h2", "Words"), glossary()), h("section", h("h2", "Keys"), keys)));
+  byId("keys").addEventListener("click", (event) => event.target.matches("summary") || byId("keys").close());
   byId("help").addEventListener("click", () => byId("keys").showModal());
   byId("theme").addEventListener("click", switchTheme);
   document.addEventListener("keydown", press);
@@ -49,7 +51,7 @@ export function startKeys() {
 }
 
 function press(event) {
-  const isTyping = event.target.matches("input, textarea");
+  const isTyping = event.target.matches("input, textarea, select");
   if (event.key === "Escape") {
     if (!isTyping || event.target === byId("query")) clearSearch();
     event.target.blur();

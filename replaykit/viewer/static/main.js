@@ -3,14 +3,18 @@
 // page.py joins these modules by two patterns, so keep to them: `import { a, b } from "./file.js";` and
 // `export` before a function, class or const. Imports may not form a cycle.
 
+import { startAsking } from "./asking.js";
 import { startBlame } from "./blame.js";
 import { startDraft } from "./draft.js";
+import { startEditing } from "./editing.js";
 import { startFolder } from "./folder.js";
 import { startForks } from "./forks.js";
 import { startHeader } from "./header.js";
 import { startKeys } from "./keys.js";
-import { follow } from "./navigation.js";
+import { startNavigation } from "./navigation.js";
+import { startNotices } from "./notices.js";
 import { startReadings } from "./readings.js";
+import { startReveal } from "./reveal.js";
 import { startSearch } from "./search.js";
 import { get } from "./source.js";
 import { complain, update } from "./state.js";
@@ -24,6 +28,7 @@ const parts = [
   startHeader,
   startTimeline,
   startStep,
+  startEditing,
   startDraft,
   startWhatIf,
   startBlame,
@@ -31,13 +36,15 @@ const parts = [
   startForks,
   startSearch,
   startKeys,
+  startReveal,
+  startAsking,
+  startNavigation,
 ];
 
 async function open() {
-  parts.forEach((start) => start());
+  startNotices();
   update({ library: await get("runs") });
-  addEventListener("hashchange", () => follow().catch(complain));
-  await follow();
+  parts.forEach((start) => start());
 }
 
 open().catch(complain);

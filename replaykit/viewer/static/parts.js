@@ -1,24 +1,29 @@
 // Small pieces that several panels share.
 
+import { ask } from "./asking.js";
 import { fill, h } from "./dom.js";
-import { count, percent, plural } from "./format.js";
-import { address, ask } from "./navigation.js";
-import { complain, state } from "./state.js";
+import { count, moment, percent, plural } from "./format.js";
+import { address } from "./navigation.js";
+import { isLive } from "./source.js";
+import { canProbe, complain, state } from "./state.js";
+import { TERMS } from "./terms.js";
 
 const OUTCOMES = { pass: "Passed", fail: "Failed", inconclusive: "Inconclusive" };
 const COLOURS = 8;
 const MOST_CELLS = 50;
 const MOST_LISTED = 5;
 
-export const outcomeBadge = (outcome) => h(`span.badge.${outcome ?? "unknown"}`, OUTCOMES[outcome] ?? "No outcome");
+const opened = new Set(); // Older answers that are unfolded, since a panel is redrawn as probes finish.
+
+export const outcomeWord = (outcome) => OUTCOMES[outcome] ?? "No outcome";
+export const outcomeBadge = (outcome) => h(`span.badge.${outcome ?? "unknown"}`, outcomeWord(outcome));
 export const stepLink = (n, text = `step ${n}`) => h("a", { href: address({ step: n }) }, text);
 export const heading = (title, ...more) => h("header", h("h2", title), more);
 export const note = (...content) => h("p.note", content);
 export const warning = (text) => text && h("p.warning", text);
 export const titleOf = ({ kind, name }) => (["tool", "database", name].includes(kind) ? name : `${kind} ${name}`);
 
-export const unprobed = () =>
-  h("span.tag.unprobed", { title: "Read from the trace. No probe has tested it." }, "unprobed");
+export const unprobed = () => h("span.tag.unprobed", { title: TERMS.unprobed }, "unprobed");
 
 export function colourOf(agent) {
   const index = state.run.agents.findIndex(({ name }) => name === agent);
@@ -53,18 +58,37 @@ export function commandLine(command) {
 
 export function askButton(selector, label, action, flags) {
   const onclick = () => ask(action, flags).catch(complain);
-  return h(`button.${selector}`, { type: "button", onclick, disabled: state.busy !== null }, label);
+  return canProbe() && h(`button.${selector}`, { type: "button", onclick, disabled: state.busy !== null }, label);
 }
 
 /** While probes run, panels are redrawn between a press and its release, so a click would be lost. */
 export function stopButton(question) {
-  if (question.is_stopping) return h("span.faint", "Stopping after the next probe");
+  if (question.is_stopping) return h("span.faint", "Stopping");
   const stop = () => ask("stop").catch(complain);
   return h("button.quiet.small", { type: "button", onpointerdown: stop, onclick: (e) => e.detail || stop() }, "Stop");
 }
 
-/** A cell for each probe of an arm, with empty ones for those still to come. */
-export function armRow(label, arm, planned = 0) {
+export function older(question, summary, content) {
+  const ontoggle = (event) => opened[event.target.open ? "add" : "delete"](question.id);
+  return h("details.older", { open: opened.has(question.id), ontoggle }, h("summary", summary), content);
+}
+
+/** When a question was asked. A kept answer is of the code and the options as they were then. */
+export function footer({ id, state: stage, asked, is_current: isCurrent }) {
+  const onclick = ({ target: button }) => {
+    if (button.classList.contains("armed")) ask("delete", id).catch(complain);
+    else fill(button, "Delete it, with its forks").classList.add("armed");
+  };
+  return (
+    stage !== "running" && [
+      !isCurrent && warning("This was asked with other options than the page's. Its command has them."),
+      h("header", note(`Asked ${moment(asked)}`), isLive && h("button.quiet.small", { onclick }, "Delete")),
+    ]
+  );
+}
+
+/** A cell for each probe of an arm, "edited" or "control", with empty ones for those still to come. */
+export function armRow(name, arm, planned = 0) {
   const done = arm.passed + arm.failed + arm.inconclusive;
   const groups = { pass: arm.passed, fail: arm.failed, inconclusive: arm.inconclusive, waiting: planned - done };
   const cells = Object.entries(groups).map(([kind, size]) => {
@@ -76,7 +100,7 @@ export function armRow(label, arm, planned = 0) {
   const range = done > 0 && h("span.faint", { title: "95% interval" }, arm.interval.map(percent).join("–"));
   return h(
     ".arm",
-    h(".arm-words", h("span.arm-name", label), h("span", h("b", `${arm.passed}/${done}`), " pass", unsure), range),
+    h(".arm-words", h("span.arm-name", { title: TERMS[name] }, name[0].toUpperCase() + name.slice(1)), h("span", h("b", `${arm.passed}/${done}`), " pass", unsure), range),
     h(".cells", { "aria-hidden": "true" }, cells),
   );
 }

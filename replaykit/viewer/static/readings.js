@@ -4,6 +4,7 @@ import { byId, h, show } from "./dom.js";
 import { count, percent } from "./format.js";
 import { heading, note, stepLink, unprobed } from "./parts.js";
 import { state, watch } from "./state.js";
+import { meaningOf } from "./terms.js";
 
 const SHOWN_AT_FIRST = 6;
 const MOST_SOURCES = 8;
@@ -20,7 +21,8 @@ export function findingCard(finding, inFull = false) {
     `.card.${severity}`,
     h("p", !inFull && [stepLink(step, `Step ${step}`), " "], summary),
     inFull && evidence && h("blockquote", evidence, shownAt && shownAt !== step && [" (", stepLink(shownAt), ")"]),
-    note(`${severity} · ${mode}`, inFull && [" ", unprobed()]),
+    note(`${severity} · `, h("span.term", { title: meaningOf(mode) }, mode), inFull && [" ", unprobed()]),
+    inFull && note(meaningOf(mode)),
     inFull && fix && note(fix),
   );
 }

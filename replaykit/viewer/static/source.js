@@ -1,6 +1,11 @@
 // Where answers come from: the server, or the snapshot inside a report.
 
 import { byId } from "./dom.js";
+import { update } from "./state.js";
+
+const RETRY_MS = 1000;
+// What a proxy or a tunnel says when it cannot reach the viewer.
+const UNREACHABLE = [502, 503, 504];
 
 const snapshot = JSON.parse(byId("snapshot").textContent);
 const places = new Map(snapshot?.paths.map((path, index) => [path, index]));
@@ -10,22 +15,42 @@ export const isLive = !snapshot;
 /** Whether a run can be opened. A report holds only examples of each experiment's forks. */
 export const holds = (run) => isLive || places.has(`runs/${run}`);
 
+/** It waits for the viewer to be reached, however long that takes. */
 export async function get(path) {
-  if (isLive) return request(path, {});
-  if (!places.has(path)) throw new Error(`This report does not hold ${path}.`);
-  return JSON.parse(expand(places.get(path)));
+  if (!isLive) {
+    if (places.has(path)) return JSON.parse(expand(places.get(path)));
+    throw Object.assign(new Error(`This report does not hold ${path}.`), { isNotFound: true });
+  }
+  for (;;) {
+    const reply = await send(path, {});
+    update({ isOffline: !reply });
+    if (reply) return read(reply);
+    await new Promise((resume) => setTimeout(resume, RETRY_MS));
+  }
 }
 
-export const post = (path, body = null) => request(path, { method: "POST", body: JSON.stringify(body) });
+/** It is sent once, since it may spend model calls. */
+export async function post(path, body = null) {
+  const reply = await send(path, { method: "POST", body: JSON.stringify(body) });
+  if (!reply) throw new Error("The viewer could not be reached. Try again.");
+  return read(reply);
+}
 
-async function request(path, options) {
+/** Null if no whole reply came. */
+async function send(path, options) {
   const headers = { "x-token": new URLSearchParams(location.search).get("token") };
-  const response = await fetch(`/api/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The viewer has ended. Start replaykit view again, and open the address that it prints.");
-  });
-  if (response.ok) return response.json();
+  try {
+    const response = await fetch(`/api/${path}`, { ...options, headers });
+    return UNREACHABLE.includes(response.status) ? null : { response, text: await response.text() };
+  } catch {
+    return null;
+  }
+}
+
+function read({ response, text }) {
+  if (response.ok) return JSON.parse(text);
   const isExplained = response.headers.get("content-type") === "application/json";
-  throw new Error(isExplained ? (await response.json()).error : await response.text());
+  throw Object.assign(new Error(isExplained ? JSON.parse(text).error : text), { isNotFound: response.status === 404 });
 }
 
 /** A text is a list of parts: new text, or [an earlier text, start, end]. Chains are too long to recurse on. */

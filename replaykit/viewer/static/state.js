@@ -7,18 +7,30 @@ export const blank = () => ({
   run: null,
   n: null, // The selected step.
   fork: null, // The fork that is being compared with the run, in the step's place.
-  questions: [],
-  blame: null, // The last question of that kind.
+  whatIfs: [], // These and the blames are questions, the oldest first.
+  blames: [],
+  problems: [], // Why an answer could not be read or kept.
   busy: null, // The run that is being probed, which may be another.
   forks: [],
   handoffs: [],
   diagnosis: null,
   grounding: null,
-  edits: new Map(), // From a target, such as 5.result.state, to what was typed for it.
-  matches: null,
+  edits: [], // See edits.js.
+  replaced: [], // Those that the latest edit took the place of.
+  matches: null, // For each step that the search found, the words around the match.
 });
 
-export const state = { library: null, raw: false, query: "", trouble: null, ...blank() };
+export const state = {
+  library: null,
+  groups: undefined, // Triage's. Null if the page has none to show.
+  place: null, // See address.js. Only navigation.js changes it, and with it run, n, fork, raw and query.
+  raw: false,
+  query: "",
+  reveal: null, // What the user last asked to see.
+  trouble: null,
+  isOffline: false,
+  ...blank(),
+};
 
 export function watch(keys, react) {
   watchers.push({ keys, react });
@@ -36,8 +48,18 @@ export const complain = (error) => update({ trouble: error.message });
 export const stepAt = (n) => state.run.steps[state.run.places.get(n)];
 export const canProbe = () => Boolean(state.run?.probing && !state.run.probing.refusal);
 
-/** Blame's answer, if it named a step. */
-export const blamed = () => (state.blame?.answer?.verdict === "found" ? state.blame.answer : null);
+/** The blame that stands. A later search that settles nothing does not unseat one that did. */
+export function standingBlame(blames = state.blames) {
+  const answered = blames.filter((question) => question.answer);
+  const isSettled = (question) => question.is_current && question.answer.verdict !== "inconclusive";
+  return answered.findLast(isSettled) ?? answered.at(-1);
+}
+
+/** Its answer, if it named a step. */
+export function blamed(blames) {
+  const answer = standingBlame(blames)?.answer;
+  return answer?.verdict === "found" ? answer : null;
+}
 
 /** The names that blame gives to a step, gravest first. */
 export function blameOn(n) {

@@ -3,14 +3,14 @@
 import { conversation } from "./conversation.js";
 import { comparison } from "./diff.js";
 import { byId, fill, h } from "./dom.js";
-import { editOnDemand, editor, valueSection } from "./editing.js";
+import { editOnDemand, valueSection } from "./editing.js";
 import { count, duration, indented } from "./format.js";
-import { address } from "./navigation.js";
+import { address, change } from "./navigation.js";
 import { agentName, copyButton, note, stepLink, titleOf, warning } from "./parts.js";
 import { findingCard } from "./readings.js";
 import { get } from "./source.js";
 import { findingsOn, state, stepAt, update, watch } from "./state.js";
-import { coloured, folded } from "./text.js";
+import { coloured, folded, marked } from "./text.js";
 import { stepTags } from "./timeline.js";
 
 const pane = byId("step");
@@ -24,7 +24,8 @@ export function startStep() {
   watch(["run", "n", "fork"], load);
   watch(["raw", "query"], drawStep);
   // The body is left alone, since somebody may be typing in it.
-  watch(["run", "n", "fork", "raw", "blame", "diagnosis", "handoffs"], drawTop);
+  watch(["run", "n", "fork", "raw", "blames", "diagnosis", "handoffs"], drawTop);
+  watch(["matches", "diagnosis"], showMatch);
 }
 
 export function drawStep() {
@@ -33,6 +34,7 @@ export function drawStep() {
   if (error) fill(body, warning(error.message));
   else if (state.fork !== null) fill(body, comparison(found));
   else fill(body, state.raw ? raw(found) : readable(found));
+  showMatch();
 }
 
 function wanted() {
@@ -66,15 +68,16 @@ function drawTop() {
   const step = state.run && state.fork === null && stepAt(state.n);
   if (!step) return fill(top);
   const link = () => new URL(address({ step: step.n }), location.href).href;
+  const toAnswers = () => update({ reveal: { what: "side" } });
   const mode = (label, isRaw) =>
-    h("button", { "aria-pressed": String(state.raw === isRaw), onclick: () => update({ raw: isRaw }) }, label);
+    h("button", { "aria-pressed": String(state.raw === isRaw), onclick: () => change({ raw: isRaw ? "1" : null }) }, label);
   return fill(
     top,
     h(
       "header",
       h("h2", h("span.faint", `Step ${step.n}`), " ", titleOf(step)),
       stepTags(step),
-      h(".tools", copyButton("Copy link", link), h(".switch", mode("Readable", false), mode("Raw", true))),
+      h(".tools", h("button.quiet.small.to-answers", { onclick: toAnswers }, "Answers ↓"), copyButton("Copy link", link), h(".switch", mode("Readable", false), mode("Raw", true))),
     ),
     h(
       "p.facts",
@@ -103,39 +106,46 @@ function facts(step) {
 
 function readable(detail) {
   const step = stepAt(detail.n);
-  const { n, request, result } = detail;
+  const { n, values } = detail;
   const asked = step.kind === "tool" ? "Arguments" : "Request";
   return [
-    detail.request_fields && request !== "{}" && valueSection(asked, n, "request", request, detail.request_fields),
+    values.request && detail.request !== "{}" && valueSection(asked, n, "request", values.request),
     detail.statement && h("section", h("header", h("h3", "Query")), folded("pre", detail.statement)),
     conversation(detail),
     detail.error && h("section.failure", h("header", h("h3", "Error")), folded("pre", detail.error)),
     step.status === "unfinished" &&
       warning("This call started, and the recording ends before its outcome. It may have taken effect."),
-    !detail.reply &&
-      valueSection(step.kind === "input" ? "Input" : "Result", n, "result", result, detail.result_fields),
+    !detail.reply && valueSection(step.kind === "input" ? "Input" : "Result", n, "result", values.result),
     step.kind !== "input" && raising(step),
   ];
 }
 
 function raising({ n, kind }) {
   const placeholder = ["tool", "database"].includes(kind) ? "TimeoutError, or KeyError: order" : "503, or TimeoutError";
-  const target = `${n}.raise`;
-  const [button, place] = editOnDemand("Make this step fail…", target, null, () => editor(target, "", { placeholder }));
-  return button && h("section.raising", button, h("h3", "Fail with"), place);
+  const place = { step: n, target: "raise", format: "error" };
+  const [button, holder] = editOnDemand("Make this step fail…", null, place, "", placeholder);
+  return button && h("section.raising", button, h("h3", "Fail with"), holder);
 }
 
-function raw({ request, result, error }) {
-  const part = (title, text) =>
-    text !== null &&
+function raw({ request, result, error, heads }) {
+  const part = (title, text, head) =>
+    (text !== null || head) &&
     h(
       "section",
-      h(
-        "header",
-        h("h3", title),
-        copyButton("Copy", () => text),
-      ),
-      folded("pre", indented(text), { lines: 200, draw: coloured }),
+      h("header", h("h3", title), text !== null && copyButton("Copy", () => text)),
+      head && h("pre.head", marked(head)),
+      text !== null && folded("pre", indented(text), { lines: 200, draw: coloured }),
     );
-  return [part("Request", request), part("Result", result), part("Error", error)];
+  return [part("Request", request, heads.request), part("Result", result, heads.result), part("Error", error)];
+}
+
+/** A match may lie in what the readable form leaves out, such as a tool's description. Then it is quoted. */
+function showMatch() {
+  body.querySelector(".quoted-match")?.remove();
+  if (state.fork !== null || loaded.path !== wanted() || !state.matches?.has(state.n)) return;
+  const marks = () => [...body.querySelectorAll("mark, .found")].filter((mark) => mark.offsetParent);
+  if (!marks().length) body.prepend(h("p.note.quoted-match", "Found in: ", marked(state.matches.get(state.n))));
+  const { top, bottom } = marks()[0]?.getBoundingClientRect() ?? {};
+  const floor = Math.min(pane.getBoundingClientRect().bottom, innerHeight - byId("draft").offsetHeight);
+  if (bottom > floor || top < byId("verdict").getBoundingClientRect().bottom) marks()[0].scrollIntoView({ block: "center" });
 }

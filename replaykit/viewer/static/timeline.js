@@ -7,6 +7,7 @@ import { Lanes, ROW } from "./lanes.js";
 import { select } from "./navigation.js";
 import { agentName, titleOf } from "./parts.js";
 import { blameOn, findingsOn, state, stepAt, watch } from "./state.js";
+import { TERMS } from "./terms.js";
 import { marked } from "./text.js";
 
 const SPARE_ROWS = 8;
@@ -24,21 +25,22 @@ export function startTimeline() {
   fill(rows, sheet);
   const whenOpen = (draw) => () => state.run && draw();
   watch(["run"], whenOpen(open));
-  watch(["run", "n", "blame", "diagnosis", "matches"], whenOpen(layOut));
-  watch(["run", "n"], whenOpen(reveal));
+  watch(["run", "n", "blames", "diagnosis", "matches"], whenOpen(layOut));
+  watch(["run", "n", "matches", "reveal"], whenOpen(reveal));
   watch(
-    ["run", "n", "blame", "handoffs", "diagnosis", "matches"],
+    ["run", "n", "blames", "handoffs", "diagnosis", "matches"],
     whenOpen(() => drawRows(true)),
   );
-  watch(["run", "blame", "diagnosis", "matches"], whenOpen(drawRail));
+  watch(["run", "blames", "diagnosis", "matches"], whenOpen(drawRail));
   rows.addEventListener("scroll", whenOpen(drawRows), { passive: true });
-  new ResizeObserver(whenOpen(drawRows)).observe(rows);
+  // What is said of the run above the timeline grows as it is read, and may push the chosen row out of view.
+  [reveal, drawRows].forEach((draw) => new ResizeObserver(whenOpen(draw)).observe(rows));
 }
 
 export function stepTags(step) {
   const findings = findingsOn(step.n);
   return [
-    blameOn(step.n).map((name) => h(`span.tag.${name}`, name)),
+    blameOn(step.n).map((name) => h(`span.tag.${name}`, { title: TERMS[name] }, name)),
     step.status !== "ok" && h(`span.tag.${step.status}`, step.status),
     step.edited && h("span.tag.edited", "edited"),
     step.source && h("span.tag", { title: "Where its answer came from" }, step.source),

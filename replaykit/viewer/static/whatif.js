@@ -1,26 +1,16 @@
 // The answers to what-ifs, newest first. Both arms fill in as the probes finish.
 
 import { byId, h, show } from "./dom.js";
-import { plural, shorten } from "./format.js";
-import { armRow, commandLine, heading, smallPrint, stopButton, warning } from "./parts.js";
+import { inFolderAnswer } from "./folder-answer.js";
+import { plural } from "./format.js";
+import { armRow, askButton, commandLine, footer, heading, older, smallPrint, stopButton, warning } from "./parts.js";
 import { state, watch } from "./state.js";
 
-const VERDICTS = {
-  yes: ["pass", "Yes: the run passes"],
-  no: ["fail", "No: the run fails"],
-  sometimes: ["inconclusive", "Sometimes: it passes only some of the time"],
-  inconclusive: ["inconclusive", "Inconclusive: too few probes could finish"],
-  distrusted: ["inconclusive", "Inconclusive: the probes' world cannot be trusted"],
-};
-const DIFFERENCES = {
-  better: "The change made a difference: it passes more often than the control.",
-  worse: "The change made a difference: it passes less often than the control.",
-  null: "No difference from the control that chance could not explain.",
-};
+const TONES = { yes: "pass", no: "fail" };
 
 export function startWhatIf() {
-  watch(["questions"], () => {
-    const [latest, ...older] = state.questions.toReversed();
+  watch(["run", "whatIfs", "busy"], () => {
+    const [latest, ...rest] = state.whatIfs.toReversed();
     const toForks = h("button.more", { onclick: () => byId("forks").scrollIntoView() }, "See the forks");
     const isRunning = latest?.state === "running";
     show(
@@ -31,54 +21,43 @@ export function startWhatIf() {
         change(latest),
         evidence(latest),
       ],
-      older.map((question) =>
-        h("details.older", h("summary", verdict(question), change(question)), evidence(question)),
-      ),
+      rest.map((question) => older(question, [verdict(question), change(question)], evidence(question))),
     );
   });
+  watch(["run"], () => show(byId("in-folder"), state.run && inFolderAnswer(state.run)));
 }
 
 function verdict({ state: stage, answer, done, total }) {
   if (stage === "running") return h("b.working", total ? `Probing: ${done} of ${total}` : "Starting the program");
   if (stage === "stopped") return h("b", `Stopped after ${plural(done, "probe")}, with no verdict`);
   if (stage === "failed") return h("b.inconclusive", "This could not be asked");
-  const isDistrusted = answer.verdict === "inconclusive" && answer.distrusted.edited;
-  const [tone, words] = VERDICTS[isDistrusted ? "distrusted" : answer.verdict];
-  return h(`b.${tone}`, { role: "status" }, words);
+  const tone = (!answer.too_few && TONES[answer.verdict]) || "inconclusive";
+  return h(`b.${tone}`, { role: "status" }, answer.too_few ?? answer.headline);
 }
 
-function change({ flags }) {
-  const phrases = {
-    "--set": "with",
-    "--raise": "raising",
-    "--from": "live from step",
-    "--self-check": "with a self-check at step",
-    "--reread": "rereading step",
-    "--reword": "rewording",
-  };
-  const pairs = flags.map(
-    (flag, at) => Object.hasOwn(phrases, flag) && [phrases[flag], " ", h("code", shorten(flags[at + 1], 120)), " "],
-  );
-  return h("span.change", pairs);
+function change({ changes, flags, answer }) {
+  const from = flags.includes("--from") ? flags[flags.indexOf("--from") + 1] : !changes.length && answer?.fork_at;
+  const edits = changes.map((label, index) => [index ? " and " : "with ", h("code", label)]);
+  return h("span.change", edits, from && ` live from step ${from}`);
 }
 
-function evidence({ state: stage, answer, total, command, error }) {
-  if (!answer || error) return [warning(error), commandLine(command)];
-  const arms = answer.has_control ? { edited: "Edited", control: "Unchanged" } : { edited: "As it is" };
-  const planned = stage === "running" ? total / Object.keys(arms).length : 0;
-  const trusted = answer.edited.passed + answer.edited.failed - (answer.distrusted.edited ?? 0);
-  const isCompared = stage === "answered" && answer.has_control && trusted > 0;
+function evidence(question) {
+  const { state: stage, answer, total, command, error, flags } = question;
+  const isSettled = stage === "answered" && answer.verdict !== "inconclusive";
+  const again = stage !== "running" && !isSettled && askButton("small", "Ask again", "whatif", flags);
+  if (!answer || error) return [warning(error), again, commandLine(command), footer(question)];
+  const planned = stage === "running" ? total / answer.arms.length : 0;
   return [
-    Object.entries(arms).map(([name, label]) => {
-      const output = answer.outputs[name]?.trim().slice(-600);
-      return [
-        armRow(label, answer[name], planned),
-        output && h("p.line.said", { title: `The commonest output:\n${output}` }, output),
-      ];
-    }),
-    isCompared && h("p", DIFFERENCES[answer.difference]),
+    answer.arms.map(({ name, key, ending, crash }) => [
+      armRow(name, answer[key], planned),
+      ending && h("p.line.said", { title: `The commonest output:\n${answer.outputs[key].slice(-600)}` }, ending),
+      crash && h("p.crash", crash),
+    ]),
+    stage === "answered" && answer.comparison && h("p", answer.comparison),
     warning(answer.reason),
+    again,
     commandLine(command),
     smallPrint(answer),
+    footer(question),
   ];
 }
