@@ -34,7 +34,7 @@ class Databases:
         self._absorber = absorbed.Absorber()
 
     def is_reachable(self, call: Call) -> bool:
-        return self._is_private(call) or self._is_allowed(call)
+        return self.is_private(call) or self._is_allowed(call)
 
     def claim(self, call: Call, lane: str) -> Step | None:
         """The recorded step that this query repeats, perhaps with other times and generated ids."""
@@ -56,7 +56,7 @@ class Databases:
             # A SELECT with no table calls a function, which may write.
             may_write = call.effect == "write" or not statements.of_request(call.request).subjects
             runs = self._plan.is_rehearsal or (may_write and not recorded.failed)
-            return decision.in_private() if runs and self._is_private(call) else decision.serving(recorded)
+            return decision.in_private() if runs and self.is_private(call) else decision.serving(recorded)
         if call.name in self._plan.stubs:
             example = next((each.outcome for each in self._steps if each.name == call.name), None)
             return decision.serving(edits.answer(call, self._plan.stubs[call.name], example), "stub")
@@ -100,7 +100,7 @@ class Databases:
         namesakes = (step for step in steps if step.kind == "database" and step.name == call.name)
         return [step for step in namesakes if absorbed.shape(step.asked) == absorbed.shape(call)]
 
-    def _is_private(self, call: Call) -> bool:
+    def is_private(self, call: Call) -> bool:
         if call.method == "sqlite":
             return self.has_sandbox or call.url == IN_MEMORY
         # One server may hold both the real database and its clone.
@@ -112,7 +112,7 @@ class Databases:
     def _is_contained(self, call: Call) -> bool:
         """Whether its private copy is as the database was at the incident."""
         world, if_unused = self._plan.world, call.method != "sqlite" or self._cassette.header.keeps_files
-        return bool(world and self._is_private(call) and world.databases.get(key_of(call), if_unused))
+        return bool(world and self.is_private(call) and world.databases.get(key_of(call), if_unused))
 
     def _is_allowed(self, call: Call) -> bool:
         return call.method != "sqlite" and is_allowed_address(call.server, self._plan.allow)

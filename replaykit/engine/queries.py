@@ -35,6 +35,14 @@ class Queries:
         """Whether to open the database that the program names. If not, it gets an empty one."""
         return True
 
+    def may_create(self, database: Call, is_at_hand: bool) -> bool:
+        """Likewise, for a file that is not there. `is_at_hand` is whether a sandbox could make it."""
+        return True
+
+    def may_lack_tables(self, database: Call) -> bool:
+        """Whether it only stands in for the one that the program expects."""
+        return False
+
     def route(self, call: Call, statement: Statement, scope: "Scope") -> QueryRoute:
         """`call` does not have its request yet."""
         if call.url == IN_MEMORY and self.has_own_memory_database:

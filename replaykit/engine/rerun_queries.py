@@ -29,6 +29,12 @@ class RerunQueries(Queries):
     def may_connect(self, database: Call, scope: Scope) -> bool:
         return scope.live or self._databases.is_reachable(database)
 
+    def may_create(self, database: Call, is_at_hand: bool) -> bool:
+        return is_at_hand and self._databases.is_private(database)
+
+    def may_lack_tables(self, database: Call) -> bool:
+        return self._databases.is_private(database)
+
     def route(self, call: Call, statement: Statement, scope: Scope) -> QueryRoute:
         if call.url == IN_MEMORY and not self._has_memory_steps:
             return "send"

@@ -69,19 +69,19 @@ def adapt(module: Any) -> None:
             try:
                 return await original(connection, statement, **kwargs)
             except asyncpg.PostgresError:
-                if scope.live or not scope.run.is_rerun:
+                if scope.live or not scope.run.queries.may_lack_tables(_database(connection).call()):
                     raise
-            made = await original(connection, ";")  # A stand-in may lack a table whose rows the cassette has.
+            made = await original(connection, ";")  # The cassette has the rows.
             made._query = statement
             return made
 
     @patching.wrap(prepared, "get_attributes")
     def attributes(original: Any, statement: Any) -> Any:
-        real, scope = original(statement), queries.active()
-        if real or not (scope and scope.run.is_rerun) or scope.live:
+        if (real := original(statement)) or not (scope := queries.active()) or scope.live:
             return real
         known = scope.run.queries.recall(_columns_key(statement._query))
-        columns = known.value if known else sql.blank(statement._query).columns or ()
+        usual = sql.blank(statement._query).columns if _database(statement._connection).is_empty else None
+        columns = known.value if known else usual or ()
         return tuple(asyncpg.Attribute(name, asyncpg.Type(oid, "", "scalar", "pg_catalog")) for name, oid in columns)
 
     @patching.wrap(prepared, "_PreparedStatement__bind_execute")

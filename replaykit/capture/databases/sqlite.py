@@ -130,7 +130,7 @@ def _connect(original: Any, *args: Any, **kwargs: Any) -> Any:
         scope.run.queries.has_own_memory_database = True
     elif not (scope.live or os.path.exists(path)):
         database = Database("sqlite", os.path.basename(path))
-        if not scope.run.queries.may_connect(database.call(), scope) or (scope.run.is_rerun and not _is_at_hand(path)):
+        if not scope.run.queries.may_create(database.call(), _is_at_hand(path)):
             return _instead_of(database, original, args[1:], kwargs)
     return original(*args, **kwargs)
 
