@@ -19,7 +19,7 @@ from typing import Any
 
 from replaykit import user_code
 from replaykit.capture import patching
-from replaykit.engine import scope as scopes
+from replaykit.engine import activity, scope as scopes
 from replaykit.engine.run import Scope
 
 Draw = Callable[[str, Any], Any]
@@ -28,19 +28,26 @@ _real_time = time.time
 _TEMPFILE_MAKERS = ("mkdtemp", "mktemp", "_mkstemp_inner")
 
 
-class _BuiltinHook:
-    """Stands in for a built-in function. Unlike a `def`, it does not become a method in a class body."""
+class _BuiltinHook(staticmethod):  # type: ignore[type-arg]
+    """Stands in for a built-in function.
+
+    It is a `staticmethod` because that calls its target from C, and can be given another: between runs, the original.
+    """
 
     def __init__(self, original: Any, in_run: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self._original, self._in_run = original, in_run
+        @functools.wraps(original)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            draw = scopes.current() and drawer()
+            return in_run(draw, *args, **kwargs) if draw else original(*args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        draw = drawer()
-        return self._in_run(draw, *args, **kwargs) if draw else self._original(*args, **kwargs)
+        self._name = str(original.__name__)
+        activity.watch(lambda is_needed: staticmethod.__init__(self, hooked if is_needed else original))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
 
     def __reduce__(self) -> str:
-        return str(self._original.__name__)
+        return self._name
 
 
 def install() -> None:
@@ -53,9 +60,9 @@ def install() -> None:
 
     replace(time, "time", lambda real, draw: draw("time", real()))
     replace(time, "time_ns", lambda real, draw: draw("time_ns", real()))
+    localtime = time.localtime
     for name in ("localtime", "gmtime", "ctime"):
         replace(time, name, lambda real, draw, when=None: real(_now(draw) if when is None else when))
-    localtime = time.localtime.__wrapped__  # type: ignore[attr-defined]
     replace(time, "asctime", lambda real, draw, when=None: real(when or localtime(_now(draw))))
     replace(time, "strftime", lambda real, draw, form, when=None: real(form, when or localtime(_now(draw))))
 

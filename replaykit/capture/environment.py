@@ -17,7 +17,7 @@ from replaykit import user_code
 from replaykit.capture import patching, plugins
 from replaykit.cassette.redaction import secrets
 from replaykit.cassette.redaction.redactor import PLACEHOLDER
-from replaykit.engine import scope as scopes
+from replaykit.engine import activity, scope as scopes
 from replaykit.engine.run import Run, Scope
 
 # Never recorded: these load code, find files, reach the network or drive the terminal on one machine.
@@ -67,15 +67,18 @@ def _named_in_user_code(_modules_loaded: int) -> frozenset[str]:
 
 
 def _getitem(self: Any, name: Any) -> Any:
+    if not (activity.runs and scopes.current()) and type(name) is str and name in _read_outside:
+        return _get(self, name)
     frame = sys._getframe().f_back
     if self is not os.environ or not isinstance(name, str) or frame is None or _is_walk(frame):
         return _get(self, name)
     scope = scopes.current()
     if scope and scope.sandboxed and not _MACHINES_OWN.fullmatch(name):
         return _in_sandboxed_tool(scope, name, frame)
-    if (scope and scope.live) or _MACHINES_OWN.fullmatch(name) or (reader := user_code.reader(frame)) is None:
+    reader = "" if (is_machines := _MACHINES_OWN.fullmatch(name)) else user_code.reader(frame)
+    if (scope and scope.live) or reader is None:
         return _get(self, name)
-    if scope is None or scope.run.finished:
+    if scope is None or scope.run.finished or is_machines:
         if len(_read_outside) < 1000:
             _read_outside.add(name)
         return _get(self, name)

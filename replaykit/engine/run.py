@@ -20,6 +20,7 @@ from replaykit.cassette.delta.split import Cutter
 from replaykit.cassette.format import MAX_BODY, VERSION
 from replaykit.cassette.interaction import Call, Effect, Outcome
 from replaykit.cassette.writer import TOO_LARGE, Writer
+from replaykit.engine import activity
 from replaykit.engine.captured_tools import CapturedTools
 from replaykit.engine.credentials import Credentials
 from replaykit.engine.decisions import Decision, Stub
@@ -161,6 +162,7 @@ class Run:
         self.on_wait: Callable[[float], None] = lambda seconds: None
         """Called with the length of each wait for a rate limit."""
         self._effects = effects or {}
+        self._leave = activity.begin(self)
         self._lock = threading.RLock()
         self._began = time.monotonic()
         self._next = 1
@@ -409,6 +411,7 @@ class Run:
                 fields |= self._finish_fields(error)
                 self.writer.note("finish", time=self._clock(), **fields)
                 self.writer.close()
+                self._leave()
                 self.on_finish()
         return passed
 

@@ -209,3 +209,27 @@ def test_a_deadline_reaches_the_program_wherever_in_a_tool_call_it_falls(project
     """)
 
     assert done.stdout == "True none left\n"
+
+
+def test_a_clock_that_was_stored_between_runs_is_recorded_in_each(project):
+    project.program("""
+        import dataclasses, pickle
+        entry = replaykit.entrypoint("runs")
+
+        @dataclasses.dataclass
+        class Desk:
+            clock: object = time.time
+
+        desk = Desk(pickle.loads(pickle.dumps(Desk().clock)))
+
+        @entry
+        def handle():
+            return desk.clock()
+
+        print(handle(), desk.clock() and handle())
+    """)
+
+    said = map(float, project.run("agent.py").stdout.split())
+
+    runs = map(project.load, project.folder.glob("runs/*.jsonl"))
+    assert {value for run in runs for value in run.reads["0 time"]} == set(said)
