@@ -5,10 +5,11 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
-from replaykit.cassette import message_cache, schema
+from replaykit.cassette import schema
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.delta.pack import Texts
 from replaykit.cassette.format import to_bytes
+from replaykit.cassette.histories import Histories, History
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call, Outcome, Source
 from replaykit.display import Displayed
 from replaykit.errors import ReplaykitError
@@ -23,13 +24,13 @@ _PUBLIC = (
 class Step(Displayed):
     """One numbered interaction. `docs/reference.md` lists the attributes that are public."""
 
-    def __init__(self, start: schema.Start, texts: Texts) -> None:
+    def __init__(self, start: schema.Start, texts: Texts, histories: Histories | None = None) -> None:
         self.start = start
         self.end: schema.End | None = None
         self.n, self.kind, self.name = start.n, start.kind, start.name
         self.agent, self.role = start.agent, start.role or "worker"
         self.parent, self.at, self.source_id = start.parent, start.at, start.source_id
-        self._texts = texts
+        self._texts, self._histories = texts, histories or Histories()
         self._sent = texts.add(start.request)
         self._asked = texts.add(start.asked.request) if start.asked else self._sent
 
@@ -61,11 +62,17 @@ class Step(Displayed):
 
     @property
     def messages(self) -> list[Message]:
-        return message_cache.messages(APIS[self.start.api], self.request) if self.start.api in APIS else []
+        return [*history.messages] if (history := self.history) else []
 
     @property
     def tools(self) -> dict[str, Json]:
-        return APIS[self.start.api].tools(self.request) if self.start.api in APIS else {}
+        return history.api.tools(history.request) if (history := self.history) else {}
+
+    @property
+    def history(self) -> History | None:
+        """A model call's request, for reading only. Unlike `request`, it takes no longer for being long."""
+        api = APIS.get(self.start.api or "")
+        return self._histories.read(api, self._texts[self._sent]) if api else None
 
     @property
     def usage(self) -> Usage | None:

@@ -13,6 +13,7 @@ from replaykit.cassette import schema, storage
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.delta.pack import Texts
 from replaykit.cassette.format import MAGIC, MAX_BODY, MAX_EXPANDED, MAX_LINE, MAX_NESTING, VERSION, unseal
+from replaykit.cassette.histories import Histories
 from replaykit.errors import CassetteError, DamagedCassette
 
 _RECORD_ONE = "Record one with: replaykit record -o run.jsonl -- python agent.py"
@@ -60,7 +61,7 @@ class _Reader:
         self._path = path
         self._number = 0
         self._torn = False
-        self._texts = Texts()
+        self._texts, self._histories = Texts(), Histories()
         self._expanded = 0
         self._stdin: list[str] = []
 
@@ -128,7 +129,7 @@ class _Reader:
             case schema.Start():
                 if line.n in cassette.by_number or (line.parent and line.parent not in cassette.by_number):
                     raise ValueError(f"step {line.n} starts twice, or before its parent")
-                cassette.by_number[line.n] = Step(line, self._texts)
+                cassette.by_number[line.n] = Step(line, self._texts, self._histories)
                 cassette.events.append((line.n, False))
                 self._check_size()
             case schema.End():

@@ -32,6 +32,8 @@ class Provenance:
         self._introduced: dict[int, set[Phrase]] = {}
         self._read: dict[int, set[Phrase]] = defaultdict(set)
         self._last_holder: dict[str, int] = {}
+        self._latest: dict[str, tuple[int, dict[int, Message]]] = {}
+        """For each agent, its last model step, and that step's messages by their ids."""
         self._askers: dict[str, int] = {}
         self._descendants: dict[int, set[int]] = {}
         for n, is_end in cassette.events:
@@ -73,8 +75,20 @@ class Provenance:
 
     def _new_texts(self, step: Step) -> Iterator[str]:
         """Old messages are not searched again: one edge from their last holder stands for them all."""
-        for message in step.messages:
-            key = f"{step.agent}\0{message!r}"
+        before, earlier = self._latest.get(step.agent, (0, {}))
+        messages = step.messages
+        self._latest[step.agent] = step.n, (held := dict(zip(map(id, messages), messages, strict=True)))
+        # While a message is resent, its last holder is the agent's last step. That is noted only once it is dropped.
+        for dropped in map(earlier.__getitem__, earlier.keys() - held.keys()):
+            if dropped.role != "user":
+                self._last_holder[_key(step, dropped)] = before
+        is_linked = False
+        for message in messages:
+            if message.role != "user" and id(message) in earlier:
+                if not is_linked and (is_linked := message.role != "system"):
+                    self.graph.add_edge(before, step.n)
+                continue
+            key = _key(step, message)
             if key not in self._last_holder:
                 yield from _texts(message)
             elif message.role != "system" and (holder := self._last_holder[key]) != step.n:
@@ -104,6 +118,10 @@ class Provenance:
 
     def _link(self, source: int, target: int) -> None:
         self.graph.add_edge(source, target, new=True)
+
+
+def _key(step: Step, message: Message) -> str:
+    return f"{step.agent}\0{message!r}"
 
 
 def _texts(message: Message) -> list[str]:

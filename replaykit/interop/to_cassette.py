@@ -12,6 +12,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.codec import exceptions
 from replaykit.cassette.delta.pack import Texts
 from replaykit.cassette.format import dumps, to_bytes
+from replaykit.cassette.histories import Histories
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.cassette.writer import Line, Sink, Writer
@@ -38,7 +39,7 @@ class Builder:
 
     def cassette(self, path: str) -> Cassette:
         """Build it in memory. Writing it and reading it back would take three times as long."""
-        redactor, texts = self._redactor, Texts()
+        redactor, texts, histories = self._redactor, Texts(), Histories()
         header = self._header | {"id": self.id, "tags": redactor.value(self.trace.tags)}
         cassette = Cassette(path, schema.Header.model_validate(header | {"personal": redactor.rules()}))
         cassette.tags = dict(cassette.header.tags)
@@ -54,7 +55,7 @@ class Builder:
                 line |= {"name": call.name, "url": call.url}
                 line |= {key: redactor.text(line[key]) for key in ("name", "url", "agent")}
                 line["request"] = [clean.get(p) or clean.setdefault(p, redactor.request(p)) for p in parts]
-                cassette.by_number[n] = Step(schema.Start(t="start", n=n, **line), texts)
+                cassette.by_number[n] = Step(schema.Start(t="start", n=n, **line), texts, histories)
             elif outcome := self._outcome(entry):
                 line = {key: redactor.value(item) for key in ("value", "error") if (item := getattr(outcome, key))}
                 line = {"value": outcome.value, "status": outcome.status, "lost": outcome.lost} | line

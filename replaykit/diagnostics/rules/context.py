@@ -59,7 +59,7 @@ def repeated_questions(run: Transcript) -> Iterator[Finding]:
     told: dict[str, None] = {}
     has_failed = False
     for turn in run.turns:
-        told |= {message.text: None for message in turn.messages if message.role == "user"}
+        told |= {message.text: None for message in turn.news if message.role == "user"}
         # After a failed call, it is right to ask whether the value was correct.
         has_failed = has_failed or any(seen.error for seen in turn.observations)
         if has_failed or turn.acts:
@@ -101,10 +101,10 @@ def _lists_in(text: str) -> list[list[str]]:
 
 def ignored_corrections(run: Transcript) -> Iterator[Finding]:
     for turn in run.turns:
-        remarks = [message.text for message in turn.messages if message.role == "user"]
-        if not (remarks and turn.calls and len(remarks[-1]) < 2000):
+        remark = next((message.text for message in reversed(turn.messages) if message.role == "user"), "")
+        if not (turn.calls and len(remark) < 2000):
             continue
-        for fixed in _CORRECTION.finditer(remarks[-1]):
+        for fixed in _CORRECTION.finditer(remark):
             given = {str(leaf) for call in turn.calls for leaf in scalars(call.arguments)}
             if fixed[2] in given and fixed[1] not in given:
                 summary = f"It was told {fixed[1]}, not {fixed[2]}, and used {fixed[2]}."

@@ -113,7 +113,7 @@ def unmade_calls(run: Transcript) -> Iterator[Finding]:
             used |= set() if event.is_answer else {event.name}
             reported |= stems(event.text[:4000])
             continue
-        used |= {call.name for message in event.messages for call in message.tool_calls}
+        used |= {call.name for message in event.news for call in message.tool_calls}
         if not event.acts and not event.is_plan:
             yield from _unmade(event, used, reported)
         used |= {call.name for call in event.calls} | ({CODE} if event.code and event.acts else set())

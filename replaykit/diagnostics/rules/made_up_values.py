@@ -27,17 +27,23 @@ _ILLUSTRATION = re.compile(r"e\.g\.|\b(?:example|such as|for instance|like|if)\b
 _SETTING = re.compile(r"limit|max|size|timeout|offset|radius|count|top|page|port|width|height|length|seed|line", re.I)
 _FEW_OPERANDS = 16
 _RECENT = 40
+_PAGE = 1 << 15
 
 
 class _SeenText:
     """All that has been said in a run so far. Most values are copied, so the text is searched before it is parsed."""
 
     def __init__(self) -> None:
-        self._texts: dict[str, str] = {}
+        self._texts: dict[str, None] = {}
+        self._pages = [""]
+        """The texts in lower case, joined, since one search of a long text is quicker than many of short ones."""
 
     def add(self, text: str) -> None:
         if text not in self._texts:
-            self._texts[text] = text.casefold()
+            self._texts[text] = None
+            if len(self._pages[-1]) > _PAGE:
+                self._pages.append("")
+            self._pages[-1] += f"{text.casefold()}\0"
 
     def newest(self) -> list[str]:
         return list(islice(reversed(self._texts), _RECENT))
@@ -45,8 +51,8 @@ class _SeenText:
     def has(self, value: Value) -> bool:
         spelled = re.sub(r"^[^\w]+", "", value.text.casefold())
         if isinstance(value, Identifier):
-            return any(spelled in text for text in reversed(self._texts.values()))
-        holders = (text for text in reversed(self._texts.values()) if spelled in text)
+            return any(spelled in text for text in reversed(self._pages))
+        holders = (text for text in reversed(self._pages) if spelled in text)
         if any(re.search(rf"(?<![\d.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
             return True
         return any(_covers(value, other) for text in reversed(self._texts) for other in values_in(text))
@@ -62,7 +68,7 @@ def unsourced_values(run: Transcript) -> Iterator[Finding]:
         if isinstance(event, Observation):
             known.add(event.raised or event.text)
             continue
-        for message in event.messages:
+        for message in event.news:
             known.add(message.text)
         if event.tools and event.calls:
             known.add(as_text(event.tools))

@@ -11,13 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from replaykit.cassette import message_cache
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.diagnostics.roles import Roles
 from replaykit.diagnostics.transcript import outcomes, prose
 from replaykit.diagnostics.transcript.outcomes import failure_in
 from replaykit.engine.jsonpath import scalars
-from replaykit.providers import APIS, Json, Message, ToolCall
+from replaykit.providers import Json, Message, ToolCall
 from replaykit.providers.json_access import as_text, at, obj, objects, without
 
 CODE = "code"
@@ -39,6 +38,8 @@ class Turn:
     """The rest of its request."""
     text: str
     observations: list["Observation"] = field(default_factory=list)
+    news: list[Message] = field(default_factory=list)
+    """Its messages, less most of those that an earlier turn had."""
     has_hosted_tools: bool = False
     """Whether the provider could run tools of its own, such as a search, whose results are no steps."""
     is_followed_by_user: bool = False
@@ -172,6 +173,8 @@ class Transcript:
         self.by_agent: dict[str, list[Turn]] = {}
         self.events: list[Turn | Observation] = []
         self._roles = roles or Roles(cassette, {}, {})
+        self._sent: set[int] = set()
+        """The ids of the turns' messages. One that is sent again is mostly the same object."""
         self._unanswered: deque[Turn] = deque(maxlen=_OPEN_TURNS)
         for step in cassette.steps:
             if step.kind == "model":
@@ -206,9 +209,11 @@ class Transcript:
         return said if said and (not output or said in output) else output
 
     def _add_reply(self, step: Step) -> None:
-        # Each request repeats the whole history, so it is parsed once and only its small parts are kept.
-        request, api = step.request, APIS.get(step.start.api or "")
-        messages, tools = (message_cache.messages(api, request), api.tools(request)) if api else ([], {})
+        request, messages, tools = (
+            history.request if (history := step.history) else step.request,
+            step.messages,
+            step.tools,
+        )
         text, before = step.text or "", self.turns[-1] if self.turns else None
         if before and before.agent != step.agent and _PROGRAM_OUTPUT.match(text):
             # In a group chat, the executor is one more speaker.
@@ -221,6 +226,8 @@ class Transcript:
                 self._unanswered.remove(waiting)
                 self._add_answers(step, waiting, answers)
         turn = Turn(step, self._roles.of(step).name, messages, tools, without(request, *_HISTORY), text)
+        turn.news = [message for message in messages if id(message) not in self._sent]
+        self._sent.update(map(id, turn.news))
         turn.has_hosted_tools = any(
             _HOSTED.search(f"{at(tool, 'type')} {[*tool]}") for tool in objects(at(request, "tools"))
         )

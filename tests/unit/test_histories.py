@@ -1,0 +1,76 @@
+import json
+
+import pytest
+from hypothesis import given, strategies as st
+
+from replaykit.cassette.format import parse
+from replaykit.cassette.histories import Histories
+from replaykit.providers import APIS
+
+
+def chat(n):
+    call = {"id": f"c{n}", "type": "function", "function": {"name": "look", "arguments": f'{{"n":{n}}}'}}
+    return [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": f"c{n}", "content": "ok"}]
+
+
+def responses(n):
+    return [
+        {"role": "assistant", "content": f"Looking at {n}."},
+        {"type": "function_call", "call_id": f"c{n}", "name": "look", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": f"c{n}", "output": "ok"},
+    ]
+
+
+def anthropic(n):
+    return [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": f"c{n}", "name": "look", "input": {"n": n}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": f"c{n}", "content": "ok"}]},
+    ]
+
+
+def gemini(n):
+    return [
+        {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {"n": n}}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": {"n": n}}}]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("turn", "key"), [(chat, "messages"), (responses, "input"), (anthropic, "messages"), (gemini, "contents")]
+)
+def test_a_growing_conversation_reads_as_it_would_whole(turn, key):
+    items = [item for n in range(25) for item in turn(n)]
+    prompts = {"system": "Be brief.", "instructions": "Be brief.", "systemInstruction": "Be brief."}
+    requests = [prompts | {key: items[:length]} for length in range(len(items) + 1)]
+    requests += [requests[-1], prompts | {key: items[2:]}, {key: items}, requests[-3], "not JSON"]
+    # A window that slides, a prompt that changes, and a history with its middle cut out.
+    requests += [{key: items[length - 9 : length]} for length in range(9, 30)]
+    requests += [{"system": str(n), key: [{"role": "system", "content": str(n)}, *items[:n]]} for n in range(30)]
+    requests += [{key: items[:n] + items[n + 7 :]} for n in range(12)]
+
+    for api in APIS.values():
+        histories = Histories()
+        read = [histories.read(api, json.dumps(request)) for request in requests]
+        assert [(each.request, each.messages) for each in read] == [(each, api.messages(each)) for each in requests]
+
+
+def test_a_message_that_is_sent_again_is_the_same_object_though_the_prompt_changes():
+    histories, items = Histories(), [item for n in range(6) for item in chat(n)]
+    requests = [{"messages": [{"role": "system", "content": str(n)}, *items[:n]]} for n in range(2, 13, 2)]
+
+    *_, before, last = (histories.read(APIS["openai-chat"], json.dumps(request)) for request in requests)
+
+    assert all(old is new for old, new in zip(before.messages[3:], last.messages[3:-2], strict=True))
+
+
+ITEMS = st.lists(
+    st.sampled_from(['{"a": 1}', '{"a":1}', '{"a": [{}, {}]}', "{}", "1", "12", '"}"', "[", ""]), max_size=5
+)
+
+
+@given(st.lists(st.tuples(ITEMS, st.sampled_from([",", " , "]), st.sampled_from(["}", " } ", "},", ', "input": 1}']))))
+def test_any_text_is_parsed_as_it_would_be_alone(requests):
+    histories = Histories()
+    for items, comma, ending in requests:
+        text = f'{{"input": [{comma.join(items)}]{ending}'
+        assert histories.read(APIS["openai-chat"], text).request == parse(text)
