@@ -1,6 +1,7 @@
 """An edit in a line, the same in a terminal and the page. Of a long value it quotes what changed."""
 
 import re
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from replaykit.cassette.cassette import Cassette
@@ -19,7 +20,7 @@ _GAP = 3
 """A word and its spaces. Two changes with no more between them read better as one."""
 _MOST_WORDS = 2000
 """Beyond these, matching words takes too long, and all between the first change and the last is one change."""
-_WORD = re.compile(r"\w+|\W")
+_WORD = re.compile(r"\S+|\s+")
 
 
 def label(edit: Edit, cassette: Cassette | None) -> str:
@@ -84,11 +85,14 @@ def _changed_words(old: str, new: str) -> str:
     return _some([_replacement("".join(a[i:end_i]), "".join(b[j:end_j])) for i, end_i, j, end_j in spans])
 
 
-def _shared(a: list[str], b: list[str]) -> int:
+def _shared(a: Sequence[str], b: Sequence[str]) -> int:
     return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _replacement(old: str, new: str) -> str:
+    # A text without spaces is one word, and its start may be the same on both sides.
+    if (start := _shared(old, new) - _SHORT // 3) > _SHORT // 3:
+        old, new = f"…{old[start:]}", f"…{new[start:]}"
     removed, added = (f"“{one_line(side, _SHORT) or ' '}”" for side in (old, new))
     return f"{removed} → {added}" if old and new else f"removes {removed}" if old else f"adds {added}"
 

@@ -63,12 +63,15 @@ def _before(name: str, fork: Cassette, is_removed: bool) -> tuple[str | None, st
         if kept.data or len(kept.text) > _LARGEST:
             raise _NotShown("It is not text, or is too large to compare.")
         return (kept.text if kept.kind == "file" else None), None
-    # The fork saw the real file. Names come from a folder that anyone may have made, so only the project is read.
+    # The fork saw the real file. Names come from a folder that anyone may have made, so only the project is
+    # read, and none of its hidden files, such as .env.
     root = config.project_root().resolve()
     real = Path(os.path.realpath(root / name))
-    if is_removed or not real.is_relative_to(root):
+    if not os.path.lexists(real) and not is_removed:
+        return None, None
+    if is_removed or not real.is_relative_to(root) or any(part[0] == "." for part in real.relative_to(root).parts):
         return "", "The cassette does not hold what it was before."
-    return (_text(real), "Compared with the project's file as it is now.") if os.path.isfile(real) else (None, None)
+    return _text(real), "Compared with the project's file as it is now."
 
 
 def _text(path: Path) -> str:

@@ -57,6 +57,7 @@ class RunIndex:
         self._folder = title if self.is_folder else os.path.dirname(loader.split(title)[0])
         self._by_identity: dict[str | None, RunSummary] = {}
         self._forks: dict[str | None, list[RunSummary]] = {}
+        self._dropped: set[str] = set()
         self._lock = threading.Lock()
 
     @classmethod
@@ -94,10 +95,11 @@ class RunIndex:
 
     def drop_forks(self, entry: RunSummary, answer: str) -> None:
         with self._lock:
+            self._dropped.add(answer)
             self._forks[entry.identity] = [fork for fork in self.forks(entry) if fork.facts["answer"] != answer]
 
     def entry(self, id: int) -> RunSummary:
-        if not 0 <= id < len(self.entries):
+        if not 0 <= id < len(self.entries) or self.entries[id].facts["answer"] in self._dropped:
             raise NotFound(f"There is no run {id} in {self.title}.")
         return self.entries[id]
 

@@ -14,15 +14,16 @@ from replaykit.providers import Json, ToolCall
 from replaykit.text import printable
 
 MOST_FIELDS = 40
+_DEEPEST = 50
 
 
 def described(value: Json, at: jsonpath.Path, shown: Json = None) -> dict[str, Any]:
     """`shown` is the part of it that a table would list, if not all."""
-    whole = _unpacked(value)
+    whole = dumps(_unpacked(value))
     return {
         "target": jsonpath.spell(at),
         "json": as_json(value),
-        "unpacked": dumps(whole) if whole != value else None,
+        "unpacked": whole if whole != dumps(value) else None,
         "fields": _fields(value if shown is None else shown, at),
     }
 
@@ -45,7 +46,7 @@ def of_tool_calls(calls: Sequence[ToolCall], response: Json) -> Iterator[dict[st
 
 
 def _places(call: ToolCall, value: Json, at: jsonpath.Path) -> Iterator[jsonpath.Path]:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, dict | list) or len(at) > _DEEPEST:
         return
     is_named = isinstance(value, dict) and value.get("name") == call.name
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -55,12 +56,14 @@ def _places(call: ToolCall, value: Json, at: jsonpath.Path) -> Iterator[jsonpath
             yield from _places(call, item, (*at, key))
 
 
-def _unpacked(value: Json) -> Json:
-    if isinstance(value, str):
-        return _unpacked(inner) if value.lstrip()[:1] in "[{" and (inner := parse(value)) != value else value
+def _unpacked(value: Json, depth: int = 0) -> Json:
+    if depth > _DEEPEST:
+        return value
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        value = parse(value)
     if isinstance(value, dict):
-        return {key: _unpacked(item) for key, item in value.items()}
-    return list(map(_unpacked, value)) if isinstance(value, list) else value
+        return {key: _unpacked(item, depth + 1) for key, item in value.items()}
+    return [_unpacked(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
 def _fields(value: Json, at: jsonpath.Path) -> list[dict[str, Any]]:

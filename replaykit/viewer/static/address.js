@@ -17,8 +17,7 @@
  */
 const KEYS = ["file", "run", "fork", "q", "raw", "outcome", "tag", "group", "result", "sort", "rows", "step"];
 
-const pairs = (valueOf) =>
-  KEYS.map((key) => [key, String(valueOf(key) ?? "")]).filter(([, value]) => value !== "");
+const pairs = (valueOf) => KEYS.map((key) => [key, String(valueOf(key) ?? "")]).filter(([, value]) => value !== "");
 
 export function placeIn(hash) {
   const given = new URLSearchParams(hash.slice(1));

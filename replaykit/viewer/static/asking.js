@@ -52,6 +52,8 @@ async function poll(run) {
   const before = blamed();
   const wasSearching = state.blames.at(-1)?.state === "running";
   update(Object.fromEntries(news));
+  const listed = state.library.runs.find(({ id }) => id === run.id);
+  if (listed) listed.answers = answers.questions.filter((question) => question.answer).length;
   const isFound = wasSearching && state.blames.at(-1).state === "answered" && blamed() && blamed() !== before;
   if (isFound && !state.edits.length) change({ step: blamed().decisive_step, fork: null });
   if (state.fork !== null && !state.forks.some(({ id }) => id === state.fork)) change({ fork: null });

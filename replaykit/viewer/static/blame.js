@@ -59,7 +59,9 @@ function progress({ done, total, model_calls: calls }) {
   return [
     h("p.verdict", h("b.working", "Searching for the decisive step")),
     h("progress", { value: done, max: total || 1 }),
-    note(total ? `${done} of at most ${plural(total, "probe")} · ${plural(calls, "model call")}` : "Starting the program"),
+    note(
+      total ? `${done} of at most ${plural(total, "probe")} · ${plural(calls, "model call")}` : "Starting the program",
+    ),
   ];
 }
 
@@ -134,7 +136,7 @@ function chain(blame) {
         name === "trigger" && !blame.trigger_probed && unprobed(),
       ),
       h(".excerpt", step.preview),
-      note(TERMS[name]),
+      note(name === "decisive" && step.n === blame.origin_step ? `The origin too. ${TERMS.origin}` : TERMS[name]),
     );
   };
   return h(".chain", steps.map(link));

@@ -28,10 +28,10 @@ export function comparison({ pairs, outputs, errors, files, more_files: moreFile
     ),
     h(".pair.titles", title("This run", state.run), title(fileName(fork.path), fork)),
     some(stretches(pairs), fork),
+    changedFiles(files, moreFiles),
     h("h3", outputs[0] === outputs[1] ? "Output: the same" : "Output"),
     sides(...outputs.map((output) => output.trim().slice(-4000))),
     errors.some(Boolean) && [h("h3", "Error"), sides(...errors)],
-    changedFiles(files, moreFiles),
   );
 }
 
@@ -75,7 +75,7 @@ function difference({ left, right, asked, more }, fork) {
     asked.map(({ path, sides: both }) => [note("Asked otherwise, at ", h("code", path || "the top")), sides(...both)]),
     more > 0 && note(`and ${plural(more, "more change")} in the request`),
     asked.length > 0 && note(isSame ? "The same came back" : "What came back"),
-    sides(left?.said, right?.said),
+    !(isSame && asked.length > 0) && sides(left?.said, right?.said),
   );
 }
 

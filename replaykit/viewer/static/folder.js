@@ -45,9 +45,11 @@ export function startFolder() {
 }
 
 function drawList() {
-  const { runs, skipped, checks } = state.library;
+  const { runs, skipped, checks, whatif: whatIf, is_partial: isPartial } = state.library;
   const { place } = state;
-  const found = runs.filter(passesFilters()).toSorted((Object.hasOwn(SORTS, place.sort) ? SORTS[place.sort] : SORTS[""])[1]);
+  const found = runs
+    .filter(passesFilters())
+    .toSorted((Object.hasOwn(SORTS, place.sort) ? SORTS[place.sort] : SORTS[""])[1]);
   const rows = Number(place.rows) > 0 ? Number(place.rows) : ROWS_AT_A_TIME;
   const failed = found.filter((run) => run.outcome === "fail").length;
   const isFiltered = ["q", "outcome", "tag", "group", "result"].some((key) => place[key]);
@@ -60,8 +62,13 @@ function drawList() {
       h("h2", isFiltered && `${count(found.length)} of `, `${plural(runs.length, "run")}, ${count(failed)} failed`),
       h(".filters", isFiltered && h("a", { href: spell({ sort: place.sort }) }, "Show all"), filters()),
     ),
+    isPartial && note(`The what-if was asked of ${plural(whatIf.runs.length, "run")}. This report holds only these.`),
     checks.flags &&
-      note(checks.has_function ? "A run is judged by " : "Judged by ", h("code", checks.flags), checks.has_function && " when you open it."),
+      note(
+        checks.has_function ? "A run is judged by " : "Judged by ",
+        h("code", checks.flags),
+        checks.has_function && " when you open it.",
+      ),
     found.length > 0 ? h(".runs", found.slice(0, rows).map(line)) : isFiltered && note("No run matches."),
     found.length > rows && h("button.more", { onclick: more }, `${count(found.length - rows)} more`),
     skipped.length > 0 &&
@@ -79,7 +86,8 @@ function passesFilters() {
   const { outcome, tag, group, result } = state.place;
   const pattern = queryPattern();
   const members = new Set(state.groups?.find(({ id }) => id === group)?.runs);
-  const words = (run) => [run.name, outcomeWord(run.outcome), results.get(run.name), summary(run)].join("\n");
+  const words = (run) =>
+    [run.name, outcomeWord(run.outcome), results.get(run.name), run.ending, ...tagsOf(run)].join("\n");
   return (run) =>
     (!outcome || outcome === (run.outcome ?? "none")) &&
     (!tag || tagsOf(run).includes(tag)) &&
@@ -90,14 +98,23 @@ function passesFilters() {
 
 function filters() {
   const { runs } = state.library;
-  const outcomes = tally(runs.map((run) => run.outcome ?? "none"), outcomeWord);
-  const tags = tally(runs.flatMap(tagsOf)).slice(0, MOST_TAGS).toSorted((a, b) => byName(a[0], b[0]));
+  const outcomes = tally(
+    runs.map((run) => run.outcome ?? "none"),
+    outcomeWord,
+  );
+  const tags = tally(runs.flatMap(tagsOf))
+    .slice(0, MOST_TAGS)
+    .toSorted((a, b) => byName(a[0], b[0]));
   const changed = tally(runs.map((run) => results.get(run.name)).filter((result) => result in RESULTS));
   return [
     choice("outcome", "Outcome", [["", "Any outcome"], ...outcomes]),
     tags.length > 0 && choice("tag", "Tag", [["", "Any tag"], ...tags]),
     changed.length > 0 && choice("result", "Result of the what-if", [["", "Any result"], ...changed]),
-    choice("sort", "Order", Object.entries(SORTS).map(([value, [label]]) => [value, label])),
+    choice(
+      "sort",
+      "Order",
+      Object.entries(SORTS).map(([value, [label]]) => [value, label]),
+    ),
   ];
 }
 
@@ -120,21 +137,25 @@ function choice(key, label, known) {
 }
 
 function line(run) {
-  const size = [plural(run.length, "step"), run.answers && plural(run.answers, "answer"), !run.answers && run.forks && plural(run.forks, "fork")];
+  const size = [
+    plural(run.length, "step"),
+    run.answers && plural(run.answers, "answer"),
+    !run.answers && run.forks && plural(run.forks, "fork"),
+  ];
   const result = results.get(run.name);
   return h(
     "a",
     { href: address({ run }) },
     outcomeBadge(run.outcome),
     h(".row-title", h("b.line", { title: run.path }, marked(run.name)), result && resultTag(result)),
-    h("span.line.summary", marked(summary(run))),
+    h(
+      "span.line.summary",
+      marked(run.ending),
+      tagsOf(run).map((tag) => h("span.faint", " ", marked(tag))),
+    ),
     h("span.faint.size", size.filter(Boolean).join(", ")),
     h("span.faint.moment", run.created > 0 && moment(run.created)),
   );
-}
-
-function summary(run) {
-  return [run.ending, ...tagsOf(run)].join("  ");
 }
 
 function drawGroups() {

@@ -93,7 +93,9 @@ function judgement(outcome) {
   const { flags, has_function: hasFunction } = state.library.checks;
   const own = state.run.own_outcome;
   if (!flags || state.run.fork_of || (outcome === own && (outcome || !hasFunction))) return null;
-  const how = outcome ? ["Judged by ", h("code", flags), "."] : [h("code", flags), " needs a replay to judge this run."];
+  const how = outcome
+    ? ["Judged by ", h("code", flags), "."]
+    : [h("code", flags), " needs a replay to judge this run."];
   return h("p.plain", how, own && ` By its own account the run ${own}ed.`);
 }
 
@@ -102,5 +104,11 @@ function lineage(run) {
   const name = Object.keys(state.library.names).find((known) => state.library.names[known] === parent);
   const href = name && address({ run: { id: parent, name }, fork: run });
   const change = changes.length > 0 && [" with ", h("code", shorten(changes.join(", "), 200))];
-  return h("p.why", "A fork of ", href ? h("a", { href }, fileName(name)) : path, change, from && `, live from step ${from}.`);
+  return h(
+    "p.why",
+    "A fork of ",
+    href ? h("a", { href }, fileName(name)) : path,
+    change,
+    from && `, live from step ${from}.`,
+  );
 }

@@ -42,7 +42,15 @@ export function startKeys() {
     [["Esc"], "Leave a box, or clear the search"],
   ];
   const keys = h("dl", [...KEYS, ...KEYS_ANYWHERE, ...others].map(line));
-  fill(byId("keys"), h(".help", h("section", h("h2", "Words"), glossary()), h("section", h("h2", "Keys"), keys)));
+  fill(
+    byId("keys"),
+    h(
+      ".help",
+      { tabindex: -1, autofocus: true },
+      h("section", h("h2", "Words"), glossary()),
+      h("section", h("h2", "Keys"), keys),
+    ),
+  );
   byId("keys").addEventListener("click", (event) => event.target.matches("summary") || byId("keys").close());
   byId("help").addEventListener("click", () => byId("keys").showModal());
   byId("theme").addEventListener("click", switchTheme);

@@ -52,6 +52,7 @@ export function digest({ questions, busy, forks, problems }) {
 function follow() {
   clearTimeout(timer);
   timer = null;
+  update({ trouble: null });
   show(placeIn(location.hash)).catch(complain);
 }
 
@@ -60,6 +61,7 @@ function go(place, { isNew = false } = {}) {
   if (isNew && hash !== spell(state.place)) {
     flush();
     write("pushState", hash);
+    update({ trouble: null });
   }
   show(placeIn(hash)).catch(complain);
 }

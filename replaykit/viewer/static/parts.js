@@ -100,7 +100,12 @@ export function armRow(name, arm, planned = 0) {
   const range = done > 0 && h("span.faint", { title: "95% interval" }, arm.interval.map(percent).join("–"));
   return h(
     ".arm",
-    h(".arm-words", h("span.arm-name", { title: TERMS[name] }, name[0].toUpperCase() + name.slice(1)), h("span", h("b", `${arm.passed}/${done}`), " pass", unsure), range),
+    h(
+      ".arm-words",
+      h("span.arm-name", { title: TERMS[name] }, name[0].toUpperCase() + name.slice(1)),
+      h("span", h("b", `${arm.passed}/${done}`), " pass", unsure),
+      range,
+    ),
     h(".cells", { "aria-hidden": "true" }, cells),
   );
 }
@@ -125,7 +130,11 @@ export function smallPrint(answer) {
     listed("Simulated", answer.simulated),
     warning(answer.simulation),
     listed("Answered by the stand-in", answer.stand_in),
-    listed("May be stale, after a fork's own writes or question", answer.stale, "A what-if's pass counts all the same."),
+    listed(
+      "May be stale, after a fork's own writes or question",
+      answer.stale,
+      "A what-if's pass counts all the same.",
+    ),
     listed("Absorbed, and sent to no database", answer.absorbed),
     listed("Run in each fork's private world", answer.sandboxed),
     note([...spent, plural(answer.tokens, "token"), answer.cost].filter(Boolean).join(" · ")),

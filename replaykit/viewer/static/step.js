@@ -70,14 +70,23 @@ function drawTop() {
   const link = () => new URL(address({ step: step.n }), location.href).href;
   const toAnswers = () => update({ reveal: { what: "side" } });
   const mode = (label, isRaw) =>
-    h("button", { "aria-pressed": String(state.raw === isRaw), onclick: () => change({ raw: isRaw ? "1" : null }) }, label);
+    h(
+      "button",
+      { "aria-pressed": String(state.raw === isRaw), onclick: () => change({ raw: isRaw ? "1" : null }) },
+      label,
+    );
   return fill(
     top,
     h(
       "header",
       h("h2", h("span.faint", `Step ${step.n}`), " ", titleOf(step)),
       stepTags(step),
-      h(".tools", h("button.quiet.small.to-answers", { onclick: toAnswers }, "Answers ↓"), copyButton("Copy link", link), h(".switch", mode("Readable", false), mode("Raw", true))),
+      h(
+        ".tools",
+        h("button.quiet.small.to-answers", { onclick: toAnswers }, "Answers ↓"),
+        copyButton("Copy link", link),
+        h(".switch", mode("Readable", false), mode("Raw", true)),
+      ),
     ),
     h(
       "p.facts",
@@ -147,5 +156,6 @@ function showMatch() {
   if (!marks().length) body.prepend(h("p.note.quoted-match", "Found in: ", marked(state.matches.get(state.n))));
   const { top, bottom } = marks()[0]?.getBoundingClientRect() ?? {};
   const floor = Math.min(pane.getBoundingClientRect().bottom, innerHeight - byId("draft").offsetHeight);
-  if (bottom > floor || top < byId("verdict").getBoundingClientRect().bottom) marks()[0].scrollIntoView({ block: "center" });
+  if (bottom > floor || top < byId("verdict").getBoundingClientRect().bottom)
+    marks()[0].scrollIntoView({ block: "center" });
 }

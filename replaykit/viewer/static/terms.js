@@ -37,13 +37,17 @@ const MAST = {
 export function meaningOf(mode) {
   const [, category, code] = /^(.*?)(?:; MAST (\d\.\d) .*)?$/s.exec(mode);
   const known = state.library.terms.trail[category];
-  const first = typeof known === "string" && `${category}: ${known}.`;
-  const second = MAST[code] && `MAST ${code}, from a published list of agents' failures: the agent ${MAST[code]}.`;
-  return [first, second].filter(Boolean).join(" ");
+  const deeds = [typeof known === "string" && known, MAST[code]].filter(Boolean);
+  const source = code ? " MAST is a published list of the ways in which agents fail." : "";
+  return deeds.length ? `In plain words: ${deeds.join("; ")}.${source}` : "";
 }
 
 export function glossary() {
-  const list = (entries) => h("dl", entries.map(([word, meaning]) => [h("dt", word), h("dd", meaning)]));
+  const list = (entries) =>
+    h(
+      "dl",
+      entries.map(([word, meaning]) => [h("dt", word), h("dd", meaning)]),
+    );
   const modes = Object.entries(state.library.terms.mast).map(([code, name]) => [code, `${name}: ${MAST[code]}`]);
   return [list(Object.entries(TERMS)), h("details", h("summary", "The MAST codes"), list(modes))];
 }
