@@ -14,6 +14,8 @@ import pytest
 from conftest import Project
 from viewing import ECHO, TEAM, serving
 
+import replaykit
+from replaykit import interop
 from replaykit.errors import ReplaykitError
 from replaykit.investigation import configured
 from replaykit.viewer.run_index import RunIndex
@@ -37,6 +39,7 @@ def client_of(url):
 @pytest.fixture
 def api(team, monkeypatch):
     monkeypatch.chdir(team.folder)
+    shutil.rmtree(".replaykit", ignore_errors=True)
     with serving("run.jsonl", options=configured(jobs=1)) as url, client_of(url) as client:
         yield client
 
@@ -130,7 +133,15 @@ def test_the_command_shown_gives_the_same_answer_and_no_file_is_read(api, team):
 
 @pytest.mark.parametrize(
     "flags",
-    [["--allow", "invoice"], ["--check", "agent.py:ask"], ["--", "x.py"], ["--samples", "0"], ["--from"], {"a": 1}],
+    [
+        ["--allow", "invoice"],
+        ["--check", "agent.py:ask"],
+        ["--", "x.py"],
+        ["--samples", "0"],
+        ["--from"],
+        {"a": 1},
+        ["--raise", "4=KeyError", "--set", "4.result.total=1"],
+    ],
 )
 def test_the_page_cannot_ask_for_more_than_edits(api, flags):
     assert api.post("runs/0/whatif", json=flags).status_code == 400
@@ -144,6 +155,60 @@ def test_one_question_runs_at_a_time_and_can_be_stopped(api):
     api.post("runs/0/stop")
     (question,) = settled(api)["questions"]
     assert question["state"] == "stopped" and question["done"] < 1000
+
+
+def asked_of(place, flags=None, **setting):
+    """What a new viewer says of the first run, after asking it any what-if."""
+    with serving(place, **setting) as url, client_of(url) as api:
+        if flags:
+            api.post("runs/0/whatif", json=flags).raise_for_status()
+        return settled(api)
+
+
+def test_answers_are_kept_in_private_beside_the_cassette_until_they_are_deleted(team, tmp_path, monkeypatch):
+    monkeypatch.chdir(team.folder)
+    run, key = shutil.copy("run.jsonl", tmp_path), "sk-" + "a1B2" * 12
+    asked_of(run, ["--from", "6", "--samples", "1"], shared_words=["--", "agent.py", "--api-key", key])
+    files = [path for path in (tmp_path / ".replaykit").rglob("*") if path.is_file()]
+
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    assert not any(key in path.read_text() for path in files)
+    assert interop.files_in(str(tmp_path)) == [run] and replaykit.triage(tmp_path).runs == 1
+
+    (answer,) = tmp_path.rglob("answer")
+    copy = shutil.copytree(answer.parent, answer.parent.with_name("damaged")) / "answer"
+    copy.write_bytes(copy.read_bytes().replace(b'"failed": 1', b'"failed": 2'))
+    with serving(shutil.move(run, tmp_path / "renamed.jsonl")) as url, client_of(url) as api:
+        found = settled(api)
+        (question,) = found["questions"]
+        assert (question["answer"]["verdict"], question["is_current"], len(found["forks"])) == ("no", False, 1)
+        assert ["damaged cannot be read" in problem for problem in found["problems"]] == [True]
+
+        api.post("runs/0/delete", json=question["id"]).raise_for_status()
+        assert settled(api)["forks"] == [] and not answer.parent.exists()
+        assert api.get(f"runs/{found['forks'][0]['id']}").status_code == 404
+
+
+def test_answers_go_to_the_cache_for_a_store_and_for_a_folder_that_cannot_take_them(team, tmp_path, monkeypatch):
+    monkeypatch.chdir(team.folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    run = shutil.copy("run.jsonl", tmp_path)
+    (tmp_path / ".replaykit").touch()  # Unlike permissions, this is in root's way too.
+    pytest.importorskip("fsspec")
+
+    assert asked_of(run, ["--from", "6", "--samples", "1"])["problems"] == []
+    assert len(asked_of(f"file://{tmp_path}/run.jsonl")["forks"]) == 1
+
+
+def test_a_run_is_judged_by_the_users_check_unless_that_needs_its_files(team, monkeypatch):
+    monkeypatch.chdir(team.folder)
+    team.write(
+        "checks.py", "approved = lambda run: 'Approved' in run.output\nfiled = lambda run: open('agent.py').read()"
+    )
+
+    for name, outcome in (("approved", "pass"), ("filed", None)):
+        judge = RunIndex("run.jsonl", configured(check=f"checks.py:{name}")).judge
+        assert judge.in_full(team.load()) == outcome
 
 
 def test_a_folder_lists_cassettes_and_traces_and_says_what_it_skipped(team, tmp_path):
@@ -166,7 +231,8 @@ def test_a_folder_with_no_run_is_an_error(tmp_path):
         RunIndex.of(str(tmp_path))
 
 
-def test_ctrl_c_ends_the_viewer_and_leaves_no_forks_behind(team, tmp_path):
+def test_ctrl_c_ends_the_viewer_and_leaves_no_temporary_files(team, tmp_path):
+    shutil.rmtree(team.folder / ".replaykit", ignore_errors=True)
     with team.start("-m", "replaykit", "view", "run.jsonl", "--json", env={"TMPDIR": str(tmp_path)}) as viewer:
         try:
             with client_of(json.loads(viewer.stdout.readline())["url"]) as api:

@@ -80,18 +80,18 @@ HOSTILE = f"""
 LONG = """
     @replaykit.tool(effect="read")
     def look_up(order):
-        return {"state": "mislaid" if order in (700, 1700) else "shipped"}
+        return [*range(200), "mislaid"] if order in (700, 1700) else {"state": "shipped"}
 
     for order in range(2, 2001):
         look_up(order)
 """
 
 
-def refund_incident(folder):
-    """refund.jsonl as the demo records it: step 5 says pending, and step 6 says complete."""
+def refund_incident(folder, name="refund.jsonl"):
+    """The run as the demo records it: step 5 says pending, and step 6 says complete."""
     project = Project(folder)
     shutil.copy(ROOT / "replaykit/demo/agent.py", folder)
-    project.record(args=[agent.COMPLAINT, "--seed", "1"], to="refund.jsonl")
+    project.record(args=[agent.COMPLAINT, "--seed", "1"], flags=["--tag", "shop=eu"], to=name)
     return project
 
 
