@@ -8,7 +8,7 @@ from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps
 from replaykit.cassette.interaction import Call
 from replaykit.cassette.redaction.redactor import PLACEHOLDER
-from replaykit.engine import jsonpath
+from replaykit.engine import jsonpath, noise
 from replaykit.engine.boundary import Refusal
 from replaykit.engine.matching import Matcher
 from replaykit.providers import Json
@@ -61,7 +61,10 @@ class Explainer:
         recorded = expected.asked
         if (recorded.kind, recorded.name) == (call.kind, call.name) or recorded.kind == call.kind == "model":
             comparable = self._matcher.ignored.comparable
-            sides = contrast(f"{call.kind} {call.name}", comparable(recorded), comparable(call))
+            requests = [comparable(recorded), comparable(call)]
+            # Or it would point at a time or an id, in which a write is free to differ.
+            requests = list(map(noise.without_ids, requests)) if expected.is_database_write else requests
+            sides = contrast(f"{call.kind} {call.name}", *requests)
         else:
             sides = f"Another call was made:\n    recorded: {_describe(recorded)}\n    this run: {_describe(call)}"
         if expected.incomplete:

@@ -2,7 +2,7 @@
 
 import re
 
-from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.format import parse
 from replaykit.providers import Json
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
@@ -19,6 +19,7 @@ _NOISE = re.compile(
             r"\b1[5-9]\d{8}\.\d+\b",  # Seconds since 1970.
             r"\b(?:\d+m ?)?\d+\.\d+ ?(?:s|secs?|seconds)\b",
             r"\b\d+(?:\.\d+)? ?(?:[mun\u00b5]s|milliseconds)\b",
+            r"\bPT(?:\d+[HM])*\d+(?:\.\d+)?S\b",  # As ISO 8601 writes a duration.
             r"(?<=\bin )\d+ ?s\b",
             r"(?<=/)tmp\.?[\w]{8,10}\b",  # From `tempfile` and `mktemp`.
             r"(?<=/pytest-)\d+\b",
@@ -30,7 +31,7 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 _TIMING_KEY = re.compile(r"(?:^|_)(?:elapsed|duration|took|latency|timestamp|[mc]time|runtime)(?:_|$)|_(?:ms|at)$")
-_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{16,}")
 _RULE = re.compile(r"([=_\u2500-])\1+")
 """Test runners pad a line to the terminal's width, so its length follows a duration's."""
 
@@ -54,5 +55,13 @@ def steady_text(text: str) -> str:
 
 
 def without_ids(value: Json) -> Json:
-    """As `steady`, and without UUIDs, which a library may make from a source that is not recorded."""
-    return parse(_UUID.sub("", dumps(steady(value))))
+    """As `steady`, and without UUIDs and traces' ids, which a library may make from a source that is not recorded."""
+    return _without_ids(steady(value))
+
+
+def _without_ids(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {_without_ids(key): _without_ids(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_ids, value))
+    return _GENERATED_ID.sub("", value) if isinstance(value, str) else value

@@ -214,7 +214,8 @@ class Policy:
         step = self.databases.claim(call, scope.lane.name)
         if step and self.is_kept(step):
             return Decision(call, recorded_step=step, kept=True)
-        if call.effect == "write" and (is_fork or self.plan.is_rehearsal):
+        # Whoever is on the way to a breakpoint would not be stopped by what a write holds.
+        if call.effect == "write" and (is_fork or self.plan.is_rehearsal or self.plan.breaks):
             return Decision(call, recorded_step=step)
         if not is_fork or self._owes_kept_step(scope):
             return self._unmatched(call, step, scope)

@@ -176,6 +176,8 @@ def _differences(cassette: Cassette, again: Cassette, plan: Plan) -> Iterator[st
     if (is_other_outcome or is_other_output) and served and not starting_files.has_code_changed(cassette, again):
         names = ", ".join(dict.fromkeys(served))
         yield f"These tools did not run, so what they change in memory or in files is missing: {names}."
+    if absorbed := dict.fromkeys(step.name for step in again.steps if step.source == "absorbed"):
+        yield f"These writes held other values than the recorded ones, and were not sent: {some(list(absorbed))}."
     captured = {step.name for step in cassette.steps if not step.start.inferred}
     if allowed := [name for name in plan.allow if name not in captured]:
         yield f"This was allowed to happen for real, outside any sandbox: {', '.join(allowed)}."

@@ -236,7 +236,7 @@ def test_an_orm_gets_ids_for_more_rows_than_it_saved_in_the_recording(chat, driv
 
 
 def test_a_replay_allows_a_write_other_times_and_ids_but_no_other_text(chat):
-    texts = iter(["saved", "saved", "lost"])
+    texts = iter(["saved", "saved", "lost", "lost"])
     sent = "insert into log (text, latency_ms, id) values (%s, %s, %s)"
 
     def use(connection, ask):
@@ -248,6 +248,7 @@ def test_a_replay_allows_a_write_other_times_and_ids_but_no_other_text(chat):
 
     assert ending(chat.rerun()) == "pass"
     assert "at parameters.text" in ending(chat.rerun()).message
+    assert [step.source for step in queries(chat.rerun(breaks=["model"]))] == ["absorbed"]
 
 
 @pytest.mark.parametrize("driver", ["sqlite3", "psycopg", "psycopg2", "asyncpg", "sqlalchemy-asyncpg", "redis"])
