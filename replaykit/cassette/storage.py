@@ -14,6 +14,8 @@ from replaykit.errors import CassetteError
 
 FORK_FILES = "fork-files"
 """Beside saved forks, the folder that holds the files which each changed. They are no cassettes."""
+ANSWERS = ".replaykit"
+"""Beside cassettes, the folder that holds the viewer's answers. Their forks are not listed as runs."""
 
 
 def open_file(path: str) -> IO[bytes]:
@@ -54,7 +56,8 @@ def cassettes_at(folder: str) -> list[str]:
             raise FileNotFoundError("there is no such bucket or folder")
     except Exception as error:
         raise CassetteError(f"{folder} cannot be listed: {error}") from None
-    return sorted(filesystem.unstrip_protocol(path) for path in found if path.endswith(".jsonl"))
+    runs = (path for path in found if path.endswith(".jsonl") and ANSWERS not in path.removeprefix(inner).split("/"))
+    return sorted(map(filesystem.unstrip_protocol, runs))
 
 
 def remote(url: str) -> tuple[Any, str]:

@@ -14,12 +14,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from replaykit import config
-from replaykit.cassette.storage import FORK_FILES, new_file
+from replaykit.cassette.storage import ANSWERS, FORK_FILES, new_file
 from replaykit.viewer.questions import Question
 from replaykit.viewer.run_index import RunSummary
 
-_HIDDEN = ".replaykit"
-_ANSWER = "answer"
+_FILE = "answer"
 _FORMAT = b"replaykit answer 1"
 
 
@@ -45,7 +44,7 @@ def folders(run: RunSummary) -> Iterator[Path]:
     """One with no answer in it belongs to a question that is still running, or whose viewer was killed."""
     for home in _homes(run):
         with contextlib.suppress(OSError):
-            yield from (folder for folder in home.iterdir() if os.path.isfile(folder / _ANSWER))
+            yield from (folder for folder in home.iterdir() if os.path.isfile(folder / _FILE))
 
 
 def write(folder: Path, question: Question) -> None:
@@ -55,14 +54,14 @@ def write(folder: Path, question: Question) -> None:
             if not path.is_symlink():
                 path.chmod(0o600)
     body = json.dumps(asdict(question.without_secrets())).encode()
-    with new_file(str(draft := folder / f"{_ANSWER}.part")) as file:
+    with new_file(str(draft := folder / f"{_FILE}.part")) as file:
         file.write(_seal(body) + b"\n" + body)
-    draft.replace(folder / _ANSWER)
+    draft.replace(folder / _FILE)
 
 
 def read(folder: Path) -> Question:
     with contextlib.suppress(OSError, ValueError, TypeError):
-        seal, _, body = (folder / _ANSWER).read_bytes().partition(b"\n")
+        seal, _, body = (folder / _FILE).read_bytes().partition(b"\n")
         if seal == _seal(body):
             return Question(**json.loads(body))
     raise Damaged(f"The answer in {folder} cannot be read, and is left out. You may delete that folder.")
@@ -79,7 +78,7 @@ def copy_fork(path: str, folder: Path) -> str:
 def _homes(run: RunSummary) -> list[Path]:
     # By the run's id: its answers survive a new name, and are not taken for those of a new run with the old name.
     name, path = hashlib.sha256(ascii(run.identity).encode()).hexdigest()[:16], run.path
-    beside = [] if "://" in path else [Path(path).parent / _HIDDEN / name]
+    beside = [] if "://" in path else [Path(path).parent / ANSWERS / name]
     return [*beside, config.cache_folder() / "answers" / name]
 
 

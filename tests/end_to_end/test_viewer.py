@@ -174,6 +174,7 @@ def test_answers_are_kept_in_private_beside_the_cassette_until_they_are_deleted(
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
     assert not any(key in path.read_text() for path in files)
     assert interop.files_in(str(tmp_path)) == [run] and replaykit.triage(tmp_path).runs == 1
+    assert interop.files_in(f"file://{tmp_path}") == [f"file://{run}"]
 
     (answer,) = tmp_path.rglob("answer")
     copy = shutil.copytree(answer.parent, answer.parent.with_name("damaged")) / "answer"

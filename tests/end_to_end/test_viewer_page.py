@@ -179,7 +179,8 @@ def test_a_crash_is_shown_and_a_blame_can_be_tried_again_and_stopped_while_the_m
 
     button(page, "Find the decisive step").click()
     expect(page.locator("#blame")).to_contain_text("Inconclusive")
-    expect(button(page, "Search again")).to_be_enabled()
+    button(page, "Search again").click()
+    expect(page.locator("#blame .older summary")).to_have_text("Inconclusive")
 
     is_hanging, may_end = threading.Event(), threading.Event()
     monkeypatch.setattr(painter[1], "decide", lambda *_: (is_hanging.set(), may_end.wait(), "Late.")[-1])
