@@ -87,6 +87,17 @@ def may_change(write: Json, read: Json) -> bool:
     return ";" in text.rstrip("; ") or any(word in words for word in ("*", *_ASSIGNED.findall(text))) or "set (" in text
 
 
+def asks_about_keys(request: Json) -> bool:
+    """Whether it asks only if keys exist, or of which type they are, and not what they hold."""
+    return all(verb in ("TYPE", "EXISTS") for verb in verbs(request)) and "sql" not in request
+
+
+def verbs(request: Json) -> tuple[str, ...]:
+    """Those of its Redis commands."""
+    commands = request.get("commands") or ([request["command"]] if "command" in request else [])
+    return tuple(str(words[0]).upper() for words in commands)
+
+
 def bare(sql: str) -> str:
     """In lower case and on one line, without comments, quoted text, or the quotes around names."""
     text = _COMMENT_OR_TEXT.sub(lambda found: " " if found[0][0] in "-/" else "''", sql)

@@ -85,7 +85,7 @@ def shape(call: Call) -> Json:
     request = call.request
     if "sql" in request:
         return _NUMBER.sub("", statements.bare(request["sql"])), len(request.get("each", ()))
-    return [words[0] for words in request.get("commands") or [request["command"]]]
+    return statements.verbs(request)
 
 
 def _ids_or_times(rows: list[dict[str, Json]], name: str) -> list[Json]:

@@ -101,7 +101,14 @@ class Selector:
         if self._position is None:
             return call.name == self.name and self._nth in (None, position.nth)
         if recorded_step:
-            return recorded_step is self.steps[0]
+            return recorded_step is self.steps[0] or _is_same_read(recorded_step, self.steps[0])
         # After the fork point requests differ, so a step is known by its place among its namesakes.
         mine = self._position
         return (mine.name, mine.agent, mine.nth_of_agent) == (call.name, position.agent, position.nth_of_agent)
+
+
+def _is_same_read(step: Step, selected: Step) -> bool:
+    """Frameworks load a conversation twice over. With only the first load edited, the model would still be shown it."""
+    if not (step.kind == selected.kind == "database" and step.name == selected.name and step.n > selected.n):
+        return False
+    return not step.is_database_write and (step.request, step.result) == (selected.request, selected.result)

@@ -45,7 +45,7 @@ class StaleReads:
         self.found: list[dict[str, Json]] = []
         self.writes: list[Write] = []
         self._queries: list[Write] = []
-        """Writes to a database, outside any tool."""
+        """Writes to a database outside any tool, and edited reads."""
         self._cassette, self._world = cassette, world or World()
         self._methods: dict[str, set[str]] = {}
         """For each tool, those of the HTTP requests that it made in the recording."""
@@ -63,6 +63,9 @@ class StaleReads:
             return
         if not (decision.kept or edited.edited) and self.is_stale(decision, outcome):
             self.add(call.name, call.request)
+        if call.kind == "database" and call.effect == "read" and edited.edited and not edited.failed:
+            # The edit says that the table held something else, which no other read of it shows.
+            self._queries.append(Write(call, outcome, None, "nowhere"))
         was_made_to_fail = edited.edited and edited.failed and decision.outcome is not None
         if self.may_write(call) and not was_made_to_fail:
             step = decision.recorded_step or decision.reworded_step
@@ -104,9 +107,12 @@ class StaleReads:
             return False
         if place == "nowhere":
             made = {write.recorded_step for write in self._queries}
-            steps = (step for step in self._cassette.steps if step.is_database_write)
-            missed = [step.asked for step in steps if read and step.n < read.n and step not in made]
+            steps = [step for step in self._cassette.steps if step.is_database_write and read and step.n < read.n]
+            missed = [step.asked for step in steps if step not in made]
             missed += (write.call for write in self._queries if not _is_before(write.recorded_step, read))
+            if call.kind == "database" and statements.asks_about_keys(call.request):
+                alike = {_kind_of(step.asked) for step in steps} & {_kind_of(write.call) for write in self._queries}
+                missed = [write for write in missed if _kind_of(write) not in alike]
         else:
             unmade = (write for write in self._queries if write.place == "nowhere")
             missed = [write.call for write in unmade if place != "real" or write.recorded_step is None]
@@ -163,6 +169,11 @@ class StaleReads:
 
 def _place(decision: Decision) -> Place:
     return "sandbox" if decision.call.inferred else _PLACES.get(decision.source, "nowhere")
+
+
+def _kind_of(write: Call) -> object:
+    """Which commands go to which keys, whatever their values."""
+    return frozenset(statements.verbs(write.request)), statements.of_request(write.request).subjects
 
 
 def _is_before(write: Step | None, read: Step | None) -> bool:

@@ -158,6 +158,32 @@ def test_a_read_of_an_absorbed_write_is_stale_and_one_of_another_table_is_not(ch
     assert (same_again.finish.stale, same_again.output) == ([], chat.cassette.output)
 
 
+def test_an_edit_holds_for_a_second_load_of_the_history_and_makes_another_read_of_it_stale(chat):
+    def use(connection, ask):
+        connection.execute(SELECT)
+        ask([text for _, text, _ in connection.execute(SELECT)])
+        return connection.execute("select count(*) from turns").fetchone()
+
+    chat.use("postgres")
+    chat.record(on_postgres(use))
+    fork = chat.edit("2.result", [])
+
+    assert fork.output.startswith("[] ")
+    assert [read.request["sql"] for read in fork.finish.stale] == ["select count(*) from turns"]
+
+
+def test_a_keys_type_is_not_stale_for_another_value_in_it(chat):
+    def turn(url, ask):
+        with redis.from_url(url) as client:
+            client.rpush("answers", *ask([]).split())
+            return client.type("answers"), client.llen("answers")
+
+    chat.use("redis")
+    chat.record(turn)
+
+    assert [read.name for read in chat.fork_at_the_model().finish.stale] == ["LLEN"]
+
+
 def test_a_read_of_a_key_is_stale_once_the_fork_has_left_out_its_write(chat):
     def turn(url, ask):
         with redis.from_url(url) as client:
