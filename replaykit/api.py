@@ -29,6 +29,7 @@ from replaykit.experiments.whatif import WhatIf
 from replaykit.incidents import Incidents
 from replaykit.investigation import Investigation, Source, configured, opened
 from replaykit.options import Options
+from replaykit.render.edit_text import label
 from replaykit.render.junit import write as write_junit
 
 
@@ -141,7 +142,7 @@ def whatif(
     options = _options(probing, Probing, samples=samples, once=once, dry_run=dry_run, base=base, junit=junit)
     query = listing.Query.of(tags or {}, outcome, since, until, text)
     if not isinstance(cassette, Cassette) and incidents.is_folder(str(cassette)):
-        answer = incidents.what_if_each(str(cassette), options, changes, start, query, save_to)
+        answer = incidents.what_if_each(str(cassette), options, changes, start, query, save_to, label)
         if options.junit:
             write_junit(answer, options.junit)
         return answer

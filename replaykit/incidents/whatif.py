@@ -45,6 +45,7 @@ def what_if_each(
     start: str | None,
     query: listing.Query,
     save_to: str | Path | None,
+    label: Callable[[Edit], str],
     progress: Progress = lambda done, total, note: None,
 ) -> FolderWhatIf:
     folders.refuse_options_for_one_run(options)
@@ -62,7 +63,7 @@ def what_if_each(
         folders.refuse_as_empty(folder, bool(files_in(folder)))
     question = _Question(folder, replace(options, like=list(map(opened, options.like))), change, save_to, progress)
     question.skipped |= found.unreadable
-    return question.ask(paths)
+    return question.ask(paths, change.in_words(label))
 
 
 @dataclass
@@ -92,8 +93,8 @@ class _Question:
         self._subjects: dict[Run, _Subject] = {}
         self._is_over = threading.Event()
 
-    def ask(self, paths: Sequence[str]) -> FolderWhatIf:
-        say(f"Trying {self._change} on {plural(len(paths), 'run')}.")
+    def ask(self, paths: Sequence[str], change: str) -> FolderWhatIf:
+        say(f"Trying {change} on {plural(len(paths), 'run')}.")
         for subject in self._each(paths, self._find, "checked for what the change affects"):
             if subject:
                 self._subjects[subject.run] = subject
@@ -104,7 +105,7 @@ class _Question:
         sampler.run(self._probe, is_money_short=bool(self._options.max_cost))
         if not sampler.is_cut_short:
             self._journal.discard()  # It is not reused unasked: the model behind a URL may have changed since.
-        return self._answer(sampler)
+        return self._answer(sampler, change)
 
     def _find(self, path: str, jobs: int) -> _Subject | None:
         with self._skipping(path):
@@ -183,7 +184,7 @@ class _Question:
             advice = f" If the code has changed since, {option('base', 'HEAD')} goes live from there."
             raise Divergence(str(error).partition("\n")[0] + ("" if self._change.is_of_code else advice)) from None
 
-    def _answer(self, sampler: Sampler) -> FolderWhatIf:
+    def _answer(self, sampler: Sampler, change: str) -> FolderWhatIf:
         bar, verdict = sampler.bar(), sampler.verdict()
         runs = [
             RunAnswer(run.file, run.result(bar), run.recorded, _whatif(self._subjects[run])) for run in sampler.runs
@@ -192,7 +193,7 @@ class _Question:
             verdict = "inconclusive"
         return FolderWhatIf(
             verdict=verdict,
-            change=str(self._change),
+            change=change,
             runs=runs,
             pass_rate=sampler.pass_rate(),
             per_run=mean_spends(sampler.runs),

@@ -23,7 +23,7 @@ _MOST_WORDS = 2000
 _WORD = re.compile(r"\S+|\s+")
 
 
-def label(edit: Edit, cassette: Cassette | None) -> str:
+def label(edit: Edit, cassette: Cassette | None = None) -> str:
     """`cassette` is the run that it edits."""
     if edit.part == "raise":
         return one_line(f"{edit.step} raises {edit.value}", _WIDTH)

@@ -132,13 +132,13 @@ def whatif(
 def _what_if_folder(context: typer.Context, folder: str, edits: "list[Edit]", output: str | None, as_json: bool) -> int:
     """Returns the exit status."""
     from replaykit import incidents
-    from replaykit.render import junit
+    from replaykit.render import edit_text, junit
     from replaykit.render.reports import folder_whatif
     from replaykit.viewer import report
 
     options, query, start = flags.given(context), flags.query(context), context.params["start"]
     with forks_folder(output, for_report=False) as forks, terminal.progress() as advance:
-        answer = incidents.what_if_each(folder, options, edits, start, query, forks, advance)
+        answer = incidents.what_if_each(folder, options, edits, start, query, forks, edit_text.label, advance)
     terminal.report(answer, as_json, folder_whatif.show)
     asked = [*flags.typed(context, (*_QUESTION, *flags.FILTERS, "base")), *flags.shared(context)]
     shown = answer.to_json() | {

@@ -1,7 +1,7 @@
 """Find where a change first affects a run, and what its control is. This calls no model."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +19,6 @@ from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.folder.runs import Pair
 from replaykit.experiments.probes import Probe, Prober, error_for
 from replaykit.experiments.rehearsal import has_same_output
-from replaykit.text import one_line
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class Change:
     def is_of_code(self) -> bool:
         return bool(self.base) or not (self.edits or self.model)
 
-    def __str__(self) -> str:
-        parts = [one_line(editing.spell(edit), 120) for edit in self.edits]
+    def in_words(self, label: Callable[[Edit], str]) -> str:
+        parts = list(map(label, self.edits))
         if self.is_of_code:
             parts.insert(0, "the code as it is now" + (f", against {self.base}" if self.base else ""))
         return ", ".join(parts) or f"the model {self.model}"

@@ -1,7 +1,7 @@
 """Decide which runs get more probes, and estimate what the change does to the folder's pass rate.
 
-The estimate takes the same number of pairs from each run, so that no run weighs more for having looked interesting.
-Further pairs go only to the runs that may be fixed or broken, and serve only to say which.
+The verdict takes the same number of pairs from each run, so that no run weighs more for having looked interesting.
+Further pairs go only to the runs that may be fixed or broken, to say which.
 """
 
 from collections import Counter
@@ -47,7 +47,7 @@ class Sampler:
     def __init__(self, runs: Sequence[Run], samples: int) -> None:
         self._all, self._samples = runs, samples
         self.rounds = 0
-        """How many pairs of each run the estimate takes."""
+        """How many pairs of each run the verdict takes."""
         self.is_cut_short = False
         self._strongest: dict[Run, tuple[int, float]] = {}
 
@@ -64,7 +64,8 @@ class Sampler:
         while not self.is_cut_short and self.rounds < self._samples and (not self.rounds or self._is_open()):
             rounds = min(self._samples, 2 * self.rounds or FEWEST_PAIRS)
             self._probe(probe, rounds, goes_on=not is_money_short)
-            self.rounds = (self.rounds or rounds) if self.is_cut_short else rounds
+            whole = min((len(run.pairs) for run in self._drawn if not run.is_hopeless), default=rounds)
+            self.rounds = max(whole, self.rounds, 1)
         if not self.is_cut_short:
             self._probe(probe, 0, goes_on=True)
 
@@ -86,7 +87,9 @@ class Sampler:
         return "inconclusive" if is_unknown or (self.is_cut_short and self._is_open()) else "no_difference"
 
     def pass_rate(self) -> PassRate | None:
-        finished = [pairs for run in self.runs if (pairs := [each for each in self._counted(run) if each.is_finished])]
+        """The rates are the means of the runs' own, so they take every pair. The interval takes only whole rounds."""
+        drawn = ([run.exact] if run.exact else run.pairs for run in self.runs)
+        finished = [pairs for each in drawn if (pairs := [pair for pair in each if pair.is_finished])]
         if not finished:
             return None
         edited, control = (
@@ -98,7 +101,7 @@ class Sampler:
             (sum(each[side] for each in exact) + bound * len(self._drawn)) / len(self.runs)
             for side, bound in enumerate(self._bounds())
         )
-        return PassRate(control, edited, (low, high))
+        return PassRate(control, edited, (min(low, edited - control), max(high, edited - control)))
 
     def _probe(self, probe: Probe, rounds: int, goes_on: bool) -> None:
         """Bring every run up to so many pairs. With `goes_on`, one that is still open then gets more."""

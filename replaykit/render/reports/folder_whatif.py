@@ -61,6 +61,6 @@ def figures(answer: FolderWhatIf) -> Iterator[tuple[str, str]]:
 
 def counts(run: RunAnswer) -> str:
     edited, control = run.whatif.edited, run.whatif.control
-    beside = f"control {control.passed}/{control.total}" if control.finished else "no control"
+    beside = f"control {control.passed}/{control.total}" if control.finished else "control unknown"
     unsure = f", {edited.inconclusive} inconclusive" if edited.inconclusive else ""
     return f"edited {edited.passed}/{edited.total} pass{unsure}, {beside}"
