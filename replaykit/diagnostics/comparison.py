@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
+from replaykit.cassette.format import dumps, parse
 from replaykit.engine import jsonpath
 from replaykit.engine.matching import Ignored
 from replaykit.providers import Json
@@ -111,7 +112,8 @@ class Diff:
 
 
 def diff(left: Cassette, right: Cassette) -> Diff:
-    sides = _Side(left), _Side(right)
+    shared: dict[str, Json] = {}
+    sides = _Side(left, shared), _Side(right, shared)
     pairs = [Pair(a, b, list(_changes(*sides, a, b)) if a and b else []) for a, b in align(left, right)]
     return Diff(left, right, pairs)
 
@@ -173,14 +175,24 @@ def _in_order(a: list[Step], b: list[Step], partners: dict[Step, Step]) -> list[
 class _Side:
     """Ids turn up inside prompt text too, so they are replaced as strings, by their order of issue."""
 
-    def __init__(self, cassette: Cassette) -> None:
+    def __init__(self, cassette: Cassette, shared: dict[str, Json]) -> None:
+        """`shared` makes an item that both sides have one object, which is quick to compare."""
+        self._shared = shared
         replies = [step.reply for step in cassette.steps]
         issued = [name for reply in replies for name in (reply.id, *(call.id for call in reply.tool_calls))]
         self._ids = {name for name in issued if name and len(name) > 5}
         self._ignored = Ignored(["seed"])
+        self._items: dict[str, Json] = {}
+        """By their text, the items of its conversations."""
 
     def request(self, step: Step) -> Json:
-        return self._without_ids(self._ignored.comparable(step.call), step.kind == "model")
+        if not ((history := step.history) and history.key):
+            return self._without_ids(self._ignored.comparable(step.call), step.kind == "model")
+        key, pieces = history.key, history.pieces
+        for piece in set(pieces).difference(self._items):
+            self._items[piece] = self._shared.setdefault(dumps(item := self._without_ids(parse(piece), True)), item)
+        rest = self._without_ids(self._ignored.without_noise(history.request | {key: None}), True)
+        return rest | {key: list(map(self._items.__getitem__, pieces))}
 
     def _without_ids(self, value: Json, is_model: bool) -> Json:
         if isinstance(value, dict):
@@ -201,6 +213,6 @@ def _changes(left: _Side, right: _Side, a: Step, b: Step) -> Iterator[Change]:
     same_request = a.call == b.call
     requests = (None, None) if same_request else (left.request(a), right.request(b))
     for part, sides in (("request", requests), ("result", (output_of(a), output_of(b)))):
-        if json.dumps(sides[0]) != json.dumps(sides[1]):
+        if part == "request" or json.dumps(sides[0]) != json.dumps(sides[1]):
             for found in jsonpath.differences(*sides):
                 yield Change(part, jsonpath.spell(found.path), found.left, found.right)

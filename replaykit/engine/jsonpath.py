@@ -1,9 +1,11 @@
 """Paths into JSON, such as `messages[0].content`. They descend into strings that hold JSON."""
 
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress, count
 
 from replaykit.cassette.format import parse
 from replaykit.providers import Json
@@ -110,7 +112,9 @@ def differences(left: Json, right: Json, _at: Path = ()) -> Iterator[Difference]
         for key in left | right:
             yield from differences(left.get(key, MISSING), right.get(key, MISSING), (*_at, key))
     elif isinstance(left, list) and isinstance(right, list):
-        for index in range(max(len(left), len(right))):
+        # Most of a long conversation is the very same objects on both sides.
+        others = compress(count(), map(operator.is_not, left, right))
+        for index in chain(others, range(min(len(left), len(right)), max(len(left), len(right)))):
             pair = (side[index] if index < len(side) else MISSING for side in (left, right))
             yield from differences(next(pair), next(pair), (*_at, index))
     elif left != right or type(left) is not type(right):

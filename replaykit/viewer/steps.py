@@ -48,8 +48,8 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
     previous = _previous_call(cassette, step)
     is_chat = bool(_messages(step) or step.text or step.tool_calls)
     has_result = step.outcome is not None and not (step.error and step.result is None)
-    has_request = step.request is not None and step.kind != "database"
-    request = _value(step, "request") if has_request and not is_chat else None
+    has_request = not is_chat and step.kind != "database" and step.request is not None
+    request = _value(step, "request") if has_request else None
     result = _value(step, "result") if has_result and not is_chat else None
     return {
         "n": step.n,
@@ -115,8 +115,11 @@ def _new(messages: list[Message], earlier: list[Message]) -> list[int]:
     """The places of the messages that the earlier call did not send."""
     pairs = enumerate(zip(messages, earlier, strict=False))
     shared = next((index for index, (a, b) in pairs if a is not b and a != b), min(len(messages), len(earlier)))
-    moved = set(map(repr, earlier[shared:]))
-    return [index for index in range(shared, len(messages)) if repr(messages[index]) not in moved]
+    # Most of those that were sent again are the same objects, which is quick to see.
+    then, now = set(map(id, earlier)), set(map(id, messages))
+    moved = {repr(message) for message in earlier[shared:] if id(message) not in now}
+    others = (index for index in range(shared, len(messages)) if id(messages[index]) not in then)
+    return [index for index in others if repr(messages[index]) not in moved]
 
 
 def _conversation(step: Step, previous: Step | None, editable: bool) -> list[dict[str, Any]]:
