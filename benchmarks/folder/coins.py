@@ -12,7 +12,7 @@ Rates = tuple[float, float]
 """A run's true pass rates, with the change and without it."""
 
 
-def toss(rates: Sequence[Rates], chance: Random) -> Sampler:
+def toss(rates: Sequence[Rates], chance: Random, samples: int = SAMPLES) -> Sampler:
     truth = {Run(str(number)): each for number, each in enumerate(rates)}
 
     def probe(runs: Sequence[Run], wanted: Wanted) -> bool:
@@ -21,7 +21,7 @@ def toss(rates: Sequence[Rates], chance: Random) -> Sampler:
                 run.pairs.append(Pair(chance.random() < truth[run][0], chance.random() < truth[run][1]))
         return True
 
-    sampler = Sampler(list(truth), SAMPLES)
+    sampler = Sampler(list(truth), samples)
     sampler.run(probe)
     return sampler
 
@@ -55,13 +55,15 @@ def measure(change: str, size: int, folders: int) -> str:
             (run.result(bar), edited - control) for run, (edited, control) in zip(sampler.runs, rates, strict=True)
         ]
         counts["named wrongly"] += any(result in ("fixed", "broken") and not effect for result, effect in named)
-    shares = (f"{counts[name] / folders:.1%}" for name in ("better", "worse", "covered", "named wrongly"))
+    shares = (
+        f"{counts[name] / folders:.1%}" for name in ("better", "worse", "inconclusive", "covered", "named wrongly")
+    )
     return f"| {change} | {size} | {folders} | {' | '.join(shares)} | {counts['pairs'] / folders / size:.1f} |"
 
 
 if __name__ == "__main__":
-    print("| change | runs | folders | better | worse | interval holds the truth | a run named wrongly | pairs a run |")
-    print("| --- " * 8 + "|")
+    print("| change | runs | folders | better | worse | inconclusive | covers the truth | named wrongly | pairs |")
+    print("| --- " * 9 + "|")
     for name in CHANGES:
         for runs, count in ((5, 1000), (30, 500), (200, 100)):
             print(measure(name, runs, count), flush=True)

@@ -6,7 +6,7 @@ This is no parser. A statement that it does not know is taken for a write, which
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from replaykit.providers import Json
@@ -17,7 +17,7 @@ class Statement:
     """Several that are sent together count as one."""
 
     name: str
-    """A verb, and for SQL the first table: `SELECT turns`."""
+    """A verb, and for SQL the first table: `SELECT turns`. A Redis pipeline has several verbs: `RPUSH+EXPIRE`."""
     effect: Literal["read", "write"]
     subjects: frozenset[str]
     """Its tables or keys. With none, it may concern any."""
@@ -48,6 +48,7 @@ _SETUP = {
     *("create", "alter", "drop", "comment", "analyze", "vacuum", "reindex"),
 }
 
+_MOST_NAMED = 4
 _REDIS_SETUP = {
     *("PING", "ECHO", "INFO", "HELLO", "AUTH", "SELECT", "CLIENT", "CONFIG", "MODULE", "SCRIPT", "WATCH", "UNWATCH"),
     *("FT.CREATE", "FT.INFO", "FT._LIST"),
@@ -76,7 +77,10 @@ def of_sql(sql: str) -> Statement:
 
 
 def of_commands(commands: Sequence[Sequence[Json]]) -> Statement:
-    return _together([_one_command(words) for words in commands])
+    each = [_one_command(words) for words in commands]
+    whole = _together(each)
+    names = dict.fromkeys(one.name for one in each if (one.effect, one.is_setup) == (whole.effect, whole.is_setup))
+    return replace(whole, name="+".join(list(names)[:_MOST_NAMED]))
 
 
 def may_change(write: Json, read: Json) -> bool:

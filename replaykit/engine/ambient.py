@@ -8,6 +8,7 @@ from typing import Any
 from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.redaction import secrets
 from replaykit.cassette.redaction.redactor import PLACEHOLDER
+from replaykit.engine.run import STARTED_AT
 
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")
 """An SDK will not start without its key, and an import holds no environment to take a stand-in from."""
@@ -26,15 +27,18 @@ class RecordedReads:
         self.names = {*given, *self._environment, *(_KEYS if self._is_traced else ())}
         self._reads = {key: deque(values) for key, values in cassette.reads.items()}
         self._offset = cassette.header.created - time.monotonic()
+        self._startup_offset = cassette.metadata.get(STARTED_AT, [cassette.header.created])[0] - time.monotonic()
 
-    def recall(self, key: str, source: str, fresh: Any) -> Any:
+    def recall(self, key: str, source: str, fresh: Any, is_startup: bool = False) -> Any:
+        """What runs at start-up gets the time at which the program started, which may be days before the incident."""
         scale = {"time": 1, "time_ns": 10**9}.get(source)
         if recorded := self._reads.get(key):
             value = recorded.popleft()
             if scale:
                 self.advance(value / scale)
             return value
-        return type(fresh)((time.monotonic() + self._offset) * scale) if scale else fresh
+        offset = self._startup_offset if is_startup else self._offset
+        return type(fresh)((time.monotonic() + offset) * scale) if scale else fresh
 
     def advance(self, now: float) -> None:
         """Replayed steps take no time, so the incident's clock is moved on by hand."""

@@ -130,7 +130,8 @@ class Policy:
         if scope.sandboxed and scope.body:
             return self._reached_outside(scope.body, names[0])
         if self.fork_at is not None:
-            stop = held(names[0], {"kind": kind, "name": names[0]}, f"it is an unrecorded {kind}")
+            where = f", from {at}" if at else ""
+            stop = held(names[0], {"kind": kind, "name": names[0]}, f"it is an unrecorded {kind}{where}")
             return replace(stop, remedies=["world", *stop.remedies]) if kind == "socket" else stop
         return self.explain.on_unrecorded_io(kind, names[0], at)
 

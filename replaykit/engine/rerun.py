@@ -400,7 +400,8 @@ class Rerun(Run):
             place = f"step {recorded_step.n if recorded_step else 0}"
         else:
             return fresh  # A live read is of today's world.
-        value: Number = self.policy.reads.recall(f"{place} {source} {reader}".rstrip(), source, fresh)
+        key, is_startup = f"{place} {source} {reader}".rstrip(), scope.is_startup and bool(self.awaits_start)
+        value: Number = self.policy.reads.recall(key, source, fresh, is_startup)
         return value
 
     def _finish_fields(self, error: str | None) -> dict[str, Any]:

@@ -42,6 +42,8 @@ STARTUP = "setup"
 """In a rerun, the lane of what runs before the recorded block or entry point."""
 CAPTURED = "captured clients"
 """The metadata key for those that earlier releases did not capture, and that this run used."""
+STARTED_AT = "started at"
+"""The metadata key for when the program started, if that was before its run."""
 DOWNLOAD = "download"
 """The metadata key for a step that fills a cache, which a rerun may not ask for again."""
 

@@ -115,6 +115,8 @@ class Probe:
     def listed(self, source: str) -> list[UnrecordedCall]:
         """The calls whose answers came from there. The stand-in's are those after the fork point, and outermost."""
         steps = {step.n: step for step in self._steps_from(source)}
+        if source == "sandbox":  # A kept write is only made again for its effects.
+            steps = {n: s for n, s in steps.items() if s.kind != "database" or n >= (self.plan.fork_at or 0)}
         if source == "stand-in":
             steps = {n: s for n, s in steps.items() if n >= (self.plan.fork_at or 0) and s.parent not in steps}
         return [_listed(step) for step in steps.values()]

@@ -206,6 +206,8 @@ class _Question:
         if sampler.is_cut_short:
             limit = option("max_cost", f"{self._options.max_cost:g}")
             yield f"No more probes were started, to keep within {limit}. Run it again with more: it resumes from here."
+        elif sampler.needs_more_samples:
+            yield f"The probes lean one way, but are too few to be sure. More runs or {option('samples')} would tell."
         if len(self.skipped) > len(runs):
             yield "Most of the runs were skipped."
         reasons = Counter(run.whatif.reason for run in runs if run.result == "unsettled" and run.whatif.reason)

@@ -14,7 +14,7 @@ from replaykit.capture import environment, patching, plain_functions, stdio
 from replaykit.cassette.redaction.redactor import redactor_here
 from replaykit.cassette.writer import Sink, Writer
 from replaykit.engine import scope as scopes
-from replaykit.engine.run import Run
+from replaykit.engine.run import STARTED_AT, Run
 from replaykit.errors import ReplaykitError
 from replaykit.recording.programs import Program
 
@@ -30,6 +30,9 @@ def ending_of(error: BaseException | None) -> tuple[int, str | None]:
 
 
 log = logging.getLogger("replaykit")
+
+_LOADED_AT = time.time()
+"""A program sets the recorder up as it starts, so this is about when its other modules read the clock."""
 
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -93,6 +96,7 @@ def join_program(run: Run, workspaces: Sequence[str]) -> None:
         for warning in Snapshot(run, workspaces).warnings():
             _warn_once(warning)
     environment.store_earlier_reads(run)
+    run.put_metadata(STARTED_AT, _LOADED_AT)
     stdio.listen_to_stdin()
     for spec, name in named_tools(()).items():
         plain_functions.capture_on_import(spec, name)

@@ -55,6 +55,25 @@ def test_a_call_replays_breaks_and_forks_with_another_argument(project):
     assert len(cassettes(project)) == 1
 
 
+def test_start_up_sees_the_time_at_which_the_service_started_and_not_the_calls(project):
+    (cassette,), _ = serve(
+        project,
+        """
+        @replaykit.entrypoint("store")
+        def handle():
+            return str(time.time() - STARTED > 0.75)
+
+        STARTED = time.time()
+
+        def serve():
+            time.sleep(1.5)
+            handle()
+        """,
+    )
+
+    assert project.json("replay", cassette.path)["output"] == cassette.output == "True"
+
+
 def test_methods_replay(project):
     recorded, _ = serve(
         project,

@@ -18,7 +18,7 @@ def test_a_change_that_does_nothing_is_seldom_called_anything_else():
     chance = Random(0)
     samplers = [toss([(rate := chance.random(), rate) for _ in range(8)], chance) for _ in range(60)]
 
-    assert sum(each.verdict() != "no_difference" for each in samplers) <= 3
+    assert sum(each.verdict() in ("better", "worse") for each in samplers) <= 3
     assert sum(bool({"fixed", "broken"} & set(results(each))) for each in samplers) <= 3
 
 
@@ -37,6 +37,10 @@ def test_the_interval_holds_the_true_change(rates, verdict):
 
     low, high = sampler.pass_rate().interval
     assert sampler.verdict() == verdict and low < rates[0] - rates[1] < high
+
+
+def test_too_few_probes_that_all_lean_one_way_are_not_called_no_difference():
+    assert toss([(0, 1), (0, 1), (0, 0)], Random(0), samples=3).verdict() == "inconclusive"
 
 
 def test_probes_that_cannot_finish_count_against_every_claim_and_are_soon_given_up():

@@ -84,7 +84,14 @@ class Sampler:
             return "better" if rate.interval[0] > 0 else "worse"
         unknown = sum(not pair.is_finished for run in affected for pair in self._counted(run))
         is_unknown = unknown > _MOST_UNKNOWN * len(affected) * max(self.rounds, 1)
-        return "inconclusive" if is_unknown or (self.is_cut_short and self._is_open()) else "no_difference"
+        is_unsure = is_unknown or self.needs_more_samples or (self.is_cut_short and self._is_open())
+        return "inconclusive" if is_unsure else "no_difference"
+
+    @property
+    def needs_more_samples(self) -> bool:
+        """Whether the pairs lean one way by two standard errors, and there were too few to prove or dismiss that."""
+        counts = Counter(pair.difference[0] for run in self._drawn for pair in self._counted(run) if pair.is_finished)
+        return (counts[1] - counts[-1]) ** 2 > 4 * (counts[1] + counts[-1]) and self._is_open()
 
     def pass_rate(self) -> PassRate | None:
         """The rates are the means of the runs' own, so they take every pair. The interval takes only whole rounds."""
