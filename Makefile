@@ -6,7 +6,7 @@ UV := $(BIN)/uv pip install --quiet --compile-bytecode
 # The tests start hundreds of interpreters, which should not each compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-adapters test-sandbox test-search test-live test-releases test-lowest
+.PHONY: demo test test-slow test-adapters test-sandbox test-search test-exhaustive test-live test-releases test-lowest
 .PHONY: lint bench bench-blame bench-diagnose bench-folder bench-load bench-world clean
 
 demo: .venv/.core
@@ -14,14 +14,17 @@ demo: .venv/.core
 	@echo "(First: source $(BIN)/activate)"
 
 test: .venv/.test
-	$(BIN)/pytest -n auto -m "not slow and not live"
+	$(BIN)/pytest -n auto -m "not slow and not exhaustive and not live"
 
-# All that `make test` leaves out. The three targets after it are parts of it.
+# The rest of what .ci/run tests. The three targets after it each take one folder, whole.
 test-slow: .venv/.test
-	$(BIN)/pytest -n auto -m "slow and not live and not releases"
+	$(BIN)/pytest -n auto -m "slow and not exhaustive and not live and not releases"
 
 test-adapters test-sandbox test-search: test-%: .venv/.test
 	$(BIN)/pytest -n auto tests/$**
+
+test-exhaustive: .venv/.test
+	$(BIN)/pytest -n auto -m exhaustive
 
 test-live: .venv/.test
 	$(BIN)/pytest -m live

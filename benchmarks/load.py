@@ -3,7 +3,7 @@
     python -m benchmarks.load [--requests 2000] [--concurrency 50] [--pairs 200] [--replays 20] [--kills 50]
 
 Prints its figures as JSON. Exits with 1 if a step was lost, crossed or did not replay, or if recording added more
-than a tenth to the median time to the first chunk.
+than a tenth to the median time to the first chunk. `--pairs 0` leaves the timing out.
 """
 
 import argparse
@@ -206,7 +206,8 @@ def main() -> None:
         variables = {"MODEL_URL": f"{simulated.start(MODEL_SECONDS)}/v1", "MODEL_KEY": "simulated"}
         variables |= {"DATABASE_URL": f"{host}/postgres", "NO_PROXY": "127.0.0.1"}
         loaded = load(folder / "load", variables, options.requests, options.concurrency, replays)
-        timed, killed = first_chunk(folder / "timed", variables, options.pairs), kill(folder, options.kills)
+        timed = first_chunk(folder / "timed", variables, options.pairs) if options.pairs else {}
+        killed = kill(folder, options.kills)
     print(json.dumps({"load": loaded, "first_chunk": timed, "kill": killed}, indent=2))
     is_whole = loaded["cassettes"] == loaded["whole"] == options.requests and loaded["replayed"] == replays
     is_prompt = all(each["ratio"] <= MOST_DELAY for each in timed.values())

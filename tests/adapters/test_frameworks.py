@@ -116,7 +116,8 @@ def test_each_call_is_one_step_with_the_functions_own_arguments_and_result(desk)
     assert (policy.request, policy.call.effect) == ({"topic": "refunds"}, "read")
     assert (receipt.status, receipt.outcome.error["message"]) == ("error", "the receipt for A19 bounced")
     assert not [step for step in cassette.steps if step.parent in (status.n, policy.n, receipt.n)]
-    assert {step.kind for step in cassette.steps} == {"input", "model", "tool"}
+    own = {"database"} if desk.name == "fw_crewai" else set()  # CrewAI keeps its tasks in SQLite.
+    assert {step.kind for step in cassette.steps} == {"input", "model", "tool"} | own
     assert cassette.uncaptured == []
     if desk.name in ("fw_anthropic", "fw_gemini"):
         assert not cassette.hooks  # The adapter captured them, and not the search for functions by name.
@@ -156,6 +157,7 @@ def test_an_edit_inside_the_inner_agent_changes_the_answer(desk):
     assert desk.project.effects == before
 
 
+@pytest.mark.exhaustive
 def test_a_divergence_inside_a_tool_is_not_swallowed(desk):
     before = len(desk.server.requests), desk.project.effects
     desk.project.write("instructions.txt", "Answer in verse.")

@@ -84,7 +84,7 @@ def test_concurrent_calls_get_their_own_answers_in_the_recorded_order(project, n
     assert len(project.load().steps) == 1 + len(effects)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_stall_is_a_divergence_and_not_a_hang(project):
     project.record(TOOLS, PROGRAMS["gather"])
     project.program(TOOLS, 'asyncio.run(fetch("a", 0.2))')

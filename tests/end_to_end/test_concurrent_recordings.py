@@ -1,19 +1,23 @@
 """A small slice of benchmarks/load.py."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from conftest import ROOT
 
-pytestmark = pytest.mark.slow
+from scenarios.service import postgres
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not postgres.BIN, reason="It takes PostgreSQL's server")]
 
 
-def test_a_busy_or_killed_server_loses_and_crosses_no_step(project):
-    options = ("--requests", 40, "--concurrency", 20, "--kills", 3)
+def test_a_busy_or_killed_server_loses_and_crosses_no_step():
+    options = "--requests 40 --concurrency 20 --replays 2 --kills 3 --pairs 0".split()
 
-    figures = json.loads(project.run("-m", "benchmarks.load", *options, env={"PYTHONPATH": str(ROOT)}).stdout)
+    figures = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.load", *options], cwd=ROOT))
 
     load, kill = figures["load"], figures["kill"]
-    assert (load["cassettes"], load["whole"], load["replayed"], load["crossed"]) == (40, 40, 40, 0)
+    assert (load["cassettes"], load["whole"], load["replayed"], load["crossed"]) == (40, 40, 2, 0)
     assert kill["finished"] >= 3
     assert kill["lost"] == 0

@@ -49,7 +49,7 @@ def test_the_demo_says_when_its_model_cannot_be_reached(project, closed_port):
 
 
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_scenario_runs_on_the_real_sdk(project, sdk):
     shutil.copy(ROOT / f"scenarios/refund/on_{sdk}.py", project.folder / "agent.py")
     recorded = project.record()

@@ -327,10 +327,11 @@ def test_each_stacks_example_is_captured(project, model, crewai):
     assert examples
     for name, code in examples.items():
         run = project.load(f"{name}.jsonl")
-        assert [(step.kind, step.agent) for step in run.steps[1:]] == [
+        steps = [step for step in run.steps[1:] if step.kind != "database"]  # CrewAI keeps its tasks in SQLite.
+        assert [(step.kind, step.agent) for step in steps] == [
             (kind, "support") for kind in ("model", "tool", "model")
         ], code
-        assert (run.step(3).request, run.step(3).result, run.uncaptured) == ({"order": "A19"}, "pending", []), code
+        assert (steps[1].request, steps[1].result, run.uncaptured) == ({"order": "A19"}, "pending", []), code
 
 
 @pages_with("toml", but=["extending"])

@@ -64,6 +64,7 @@ AGENT = """
 
 
 @pytest.mark.skipif(not (shutil.which("unshare") and shutil.which("openssl")), reason="It takes unshare and openssl")
+@pytest.mark.exhaustive
 def test_each_client_reaches_a_named_model(project):
     pytest.importorskip("uvloop")
     project.write("resolv.conf", "nameserver 127.0.0.53\n")

@@ -217,6 +217,7 @@ def test_a_simulator_that_cannot_be_reached_is_inconclusive(incident, closed_por
 
 
 @pytest.mark.parametrize("name", ["anthropic", "gemini", "openai_agents", "langchain"])
+@pytest.mark.exhaustive
 def test_it_asks_through_the_programs_own_api_and_key(project, model, name):
     for file in ("shop.py", f"on_{name}.py"):
         project.write(file.replace(f"on_{name}", "agent"), (ROOT / "tests/programs/releases" / file).read_text())

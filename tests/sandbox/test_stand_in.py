@@ -313,6 +313,7 @@ def test_each_probe_gets_a_database_cloned_from_a_template(project):
     assert names(answer["stand_in"]) == ["cancel_order", "list_orders", "restore_order"]
 
 
+@pytest.mark.exhaustive
 def test_the_benchmark_finds_that_stand_ins_agree_with_real_runs():
     command = [
         sys.executable,

@@ -417,6 +417,7 @@ def test_the_support_scenario_is_blamed_with_no_marks_or_flags(project):
     assert (project.folder / "shop.db").read_bytes() == before
 
 
+@pytest.mark.exhaustive
 def test_the_coding_scenario_is_blamed_on_its_forks_files(project):
     shutil.copytree(ROOT / "scenarios/coding", project.folder, dirs_exist_ok=True)
     project.record(flags=["--workspace", "repo"])

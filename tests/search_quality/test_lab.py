@@ -91,6 +91,7 @@ def test_without_faults_each_case_is_written_once_with_its_right_value(domain, t
 
 
 @pytest.mark.parametrize(("domain", "topology"), list(zip([*DOMAINS] * 2, TOPOLOGIES, strict=False)))
+@pytest.mark.exhaustive
 def test_a_run_passes_and_replays_without_writing_again(domain, topology, tmp_path, monkeypatch):
     run = incidents.record(task_for(domain, topology), Planting(), tmp_path / "run.jsonl")
     monkeypatch.setenv(VARIABLE, str(tmp_path))
@@ -138,6 +139,7 @@ def test_a_mistake_that_needs_a_stronger_model_yields_to_nothing_less(tmp_path, 
 
 
 @pytest.mark.parametrize("kind", ["every_time", "two_faults", "harmless_error", "read_back", "wording", "later_turn"])
+@pytest.mark.exhaustive
 def test_a_self_check_can_save_a_run_at_its_decisive_step_and_not_after(kind, failure, passes):
     folder = failure(kind)
     n = Truth.load(folder).decisive_step
@@ -177,6 +179,7 @@ def test_a_later_agent_acts_on_a_mistake_in_words_alone(tmp_path, passes):
     assert at > 0 == after
 
 
+@pytest.mark.exhaustive
 def test_each_small_fall_lowers_the_chance_of_passing(failure, passes):
     folder = failure("small_falls")
     first, *_, last = Truth.load(folder).right_steps
@@ -186,6 +189,7 @@ def test_each_small_fall_lowers_the_chance_of_passing(failure, passes):
     assert before > between > after == 0
 
 
+@pytest.mark.exhaustive
 def test_a_run_that_rarely_passes_can_pass(failure, passes):
     folder = failure("rare_pass")
 
@@ -279,6 +283,7 @@ def test_the_benchmark_scores_the_baselines_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["slip", "verifier_miss", "later_turn"])
+@pytest.mark.exhaustive
 def test_blame_names_the_planted_step(kind, failure):
     truth = Truth.load(failure(kind))
 
