@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not postgres.BIN, reason="It 
 
 
 def test_a_busy_or_killed_server_loses_and_crosses_no_step():
-    options = "--requests 40 --concurrency 20 --replays 2 --kills 3 --pairs 0".split()
+    options = ["--requests", "40", "--concurrency", "20", "--replays", "2", "--kills", "3", "--pairs", "0"]
 
     figures = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.load", *options], cwd=ROOT))
 

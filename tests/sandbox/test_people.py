@@ -239,11 +239,11 @@ RESUMES = {
 
 
 @pytest.mark.usefixtures("sandboxed")
-@pytest.mark.parametrize("resume", RESUMES.values(), ids=RESUMES)
+@pytest.mark.parametrize("resume", ["a value", pytest.param("by id, async", marks=pytest.mark.exhaustive)])
 def test_a_resume_value_is_a_step(project, model, resume):
     pytest.importorskip("langchain_openai")
     script(model, ("refund", {"order": "A19"}))
-    project.record(GRAPH, resume)
+    project.record(GRAPH, RESUMES[resume])
     (step,) = (step for step in project.load().steps if step.name == "resume")
     assert (step.kind, step.request, step.result) == ("input", {"interrupt": "Refund A19?"}, {"approved": True})
 
