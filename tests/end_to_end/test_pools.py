@@ -168,3 +168,17 @@ def test_a_workers_fork_reaches_a_stand_in_on_this_machine(incident, model, clus
     answer = fork(incident, 5, "--cluster", cluster[0], *world(incident), "--expect", A19_CANCELLED, samples=2)
 
     assert (answer["verdict"], len(real_shop.requests)) == ("yes", 2)
+
+
+@pytest.mark.exhaustive
+def test_a_what_if_takes_a_store_and_a_cluster(incident, model, cluster):
+    (store := incident.folder / "store").mkdir()
+    shutil.copy(incident.folder / "run.jsonl", store)
+    model.requests.clear()
+
+    edit = ("--set", "get_status.result.state=settled")
+    answer = incident.json("whatif", store.as_uri(), *edit, "--jobs", "2", "--cluster", cluster[0])
+
+    assert (answer["verdict"], answer["fixed"]) == ("better", [f"{store.as_uri()}/run.jsonl"])
+    assert answer["model_calls"] == len(model.requests)
+    assert incident.effects == ["issue_refund A19", "get_status A19"]
