@@ -139,7 +139,7 @@ def test_memory_is_bounded_however_long_the_request_and_the_reply(store):
     ("headers", "body"),
     [
         ({}, b'{"password": "hunter2", "to": "ana\\u0040example.com"}'),
-        ({"content-encoding": "gzip"}, gzip.compress(b'{"password": "hunter2", "to": "ana@example.com"}')),
+        ({"content-encoding": "gzip"}, gzip.compress(b'{"password": "hunter2", "to": "ana@example.com"}', mtime=0)),
         ({"content-type": "application/x-www-form-urlencoded"}, b"password=hunter2&to=%61na%40example%2Ecom"),
     ],
 )
