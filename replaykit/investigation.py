@@ -141,7 +141,7 @@ class Investigation:
     ) -> WhatIf:
         work = self.what_if_work(edits, start)
         fork_at, total, samples = work.starts[0], len(work.starts), self.options.samples
-        with self.prober(total, work) as prober:
+        with self.prober(total, work, expected=replace(self.plan, fork_at=fork_at, edits=list(edits))) as prober:
             folder = None if save_to is None else str(save_to)
             answer = whatif.ask(prober, fork_at, edits, samples, folder, lambda answer: progress(answer, total))
         answer.continuation = self.continuation
@@ -220,13 +220,14 @@ class Investigation:
 
     @contextmanager
     def prober(
-        self, most_probes: int, work: Workload | None = None, with_drift: bool = False
+        self, most_probes: int, work: Workload | None = None, with_drift: bool = False, expected: Plan | None = None
     ) -> Iterator[probes.Prober]:
         """With `work`, it first says what would be held, and what that work may cost.
 
         `with_drift` takes two more rehearsals. It is for blame, which can use no probe that may be stale.
+        `expected` has the fork point and the edits, so that their checkpoint can be made beside the rehearsal.
         """
-        with self._rehearsed(most_probes) as (prober, rehearsed):
+        with self._rehearsed(most_probes, expected) as (prober, rehearsed):
             if with_drift and not prober.obstacle:
                 prober.base = rehearsal.with_drift(self.cassette, prober.base, prober.pool)
             if work and not prober.obstacle:
@@ -236,7 +237,9 @@ class Investigation:
             yield prober
 
     @contextmanager
-    def _rehearsed(self, most_probes: int) -> Iterator[tuple[probes.Prober, rehearsal.Rehearsal | None]]:
+    def _rehearsed(
+        self, most_probes: int, expected: Plan | None = None
+    ) -> Iterator[tuple[probes.Prober, rehearsal.Rehearsal | None]]:
         judge, address, jobs = PassCheck.of(self.options), self.options.cluster, jobs_for(self.options)
         plan = replace(self.plan, max_steps=self.options.max_steps or max(50, 4 * len(self.cassette.steps)))
         work = self.cassette, self.program, jobs, self._timeout(jobs)
@@ -260,6 +263,10 @@ class Investigation:
             prober, rehearsed = probes.Prober(self.cassette, plan, pool, judge), None
             prober.limit = limit
             if self._has_world(sandbox):
+                if expected and isinstance(pool, local_pool.LocalPool):
+                    pool.expect(
+                        replace(expected, max_steps=plan.max_steps, world=rehearsal.hoped_for(self.cassette, plan))
+                    )
                 rehearsed = rehearsal.rehearse(self.cassette, replace(plan, max_steps=None), pool, bool(stand_ins))
                 if not self._is_one_of_many:
                     announcements.rehearsed(rehearsed)

@@ -21,6 +21,9 @@ _submitting = threading.local()
 _numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _count = itertools.count(1)
 
+retired: list[threading.Thread] = []
+"""Workers of anyio's pool that a checkpoint ended. Each that takes the place of one is no new lane."""
+
 
 class _InOrder(set[Any]):
     """A set of futures that iterates in the order in which they were made."""
@@ -42,7 +45,9 @@ def install() -> None:
     @patching.wrap(threading.Thread, "start")
     def start(original: Any, thread: Any) -> None:
         # A pool's worker outlives the job that made the pool start it, and so belongs to no run.
-        if (scope := scopes.current()) and not (getattr(_submitting, "now", False) or _is_anyios(thread, scope)):
+        if (scope := scopes.current()) and not (
+            getattr(_submitting, "now", False) or _was_there_already(thread, scope)
+        ):
             thread.run = _in_scope(scope.branch(), thread.run)
         original(thread)
 
@@ -53,12 +58,16 @@ def install() -> None:
     plugins.when_imported("uvloop", lambda module: _adapt_loop(module.Loop))
 
 
-def _is_anyios(thread: threading.Thread, scope: Scope) -> bool:
+def _was_there_already(thread: threading.Thread, scope: Scope) -> bool:
     """A worker of anyio's pool, in which Starlette runs sync code.
 
     A busy server has one already, and its replay does not. As a lane, it would change the names of the lanes after it.
     """
-    return scope.run.began_warm and type(thread).__name__ == "WorkerThread" and "anyio" in type(thread).__module__
+    return is_anyio_worker(thread) and (scope.run.began_warm or bool(retired and retired.pop()))
+
+
+def is_anyio_worker(thread: threading.Thread) -> bool:
+    return type(thread).__name__ == "WorkerThread" and "anyio" in type(thread).__module__
 
 
 def _adapt_pool(module: Any) -> None:

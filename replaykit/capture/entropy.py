@@ -13,6 +13,7 @@ import sys
 import time
 import uuid
 import warnings
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -23,6 +24,9 @@ from replaykit.engine import activity, scope as scopes
 from replaykit.engine.run import Scope
 
 Draw = Callable[[str, Any], Any]
+
+unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
+"""The generators whose seeds came from the system, and were not recorded."""
 
 _real_time = time.time
 _TEMPFILE_MAKERS = ("mkdtemp", "mktemp", "_mkstemp_inner")
@@ -120,6 +124,10 @@ class _UuidsOs:
 def _seed(original: Any, self: random.Random, a: Any = None, version: int = 2) -> None:
     if a is None and (draw := drawer(sys._getframe(2))):
         a = draw("seed", int.from_bytes(os.urandom(16)))
+    if a is None:
+        unseeded[id(self)] = self
+    else:
+        unseeded.pop(id(self), None)
     original(self, a, version)
 
 

@@ -26,9 +26,13 @@ def seal(line: bytes, previous: bytes) -> tuple[bytes, bytes]:
     return line[:-1] + b',"h":"' + digest + b'"}', digest
 
 
+def without_seal(sealed: bytes) -> bytes:
+    return sealed[:-_SEAL] + b"}"
+
+
 def unseal(sealed: bytes, previous: bytes) -> bytes | None:
     """The line's hash, or None if the line does not follow `previous`."""
-    expected, digest = seal(sealed[:-_SEAL] + b"}", previous)
+    expected, digest = seal(without_seal(sealed), previous)
     return digest if expected == sealed else None
 
 

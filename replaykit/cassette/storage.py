@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from replaykit.cassette.format import dumps, seal
+from replaykit.cassette.format import dumps, seal, without_seal
 from replaykit.cassette.writer import create
 from replaykit.errors import CassetteError
 
@@ -78,7 +78,7 @@ def copy_with_header(source: str, target: str, added: Iterable[dict[str, Any]] =
         for sealed in original:
             if not sealed.endswith(b"\n"):
                 break
-            lines = [sealed[: sealed.rindex(b',"h":"')] + b"}"]
+            lines = [without_seal(sealed.rstrip())]
             if not digest:
                 opening = (json.loads(lines[0]) | header, *added)
                 lines = [dumps(each).encode(errors="backslashreplace") for each in opening]

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from replaykit import signals
 from replaykit.cassette.delta.pack import Packer
-from replaykit.cassette.format import MAX_BODY, VERSION, dumps, seal
+from replaykit.cassette.format import MAX_BODY, VERSION, dumps, seal, without_seal
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
 
@@ -102,6 +102,17 @@ class Writer:
             return line | (stored if len(dumps(stored)) <= MAX_BODY else {"lost": TOO_LARGE})
 
         self._append(line)
+
+    def start_over(self, header: Line, written: bytes) -> None:
+        """The file has been swapped for an empty one. Give it what was `written`, under another header."""
+        self._digest = b""
+        self._append(lambda: self._header(header))
+        lines = []
+        for line in written.splitlines()[1:]:
+            sealed, self._digest = seal(without_seal(line), self._digest)
+            lines.append(sealed + b"\n")
+        if self._file is not None:
+            self._file.write(b"".join(lines))
 
     def close(self) -> None:
         with self._lock:

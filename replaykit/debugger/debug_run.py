@@ -75,10 +75,7 @@ class DebugRun(Rerun):
         if policy.fork_at is None:
             self._next = max(fork_at, max(self._nth) + 1)
         policy.fork_at, policy.has_forked = min(fork_at, policy.fork_at or fork_at), True
-        for later in policy.matcher.unclaimed:
-            if not policy.is_kept(later):
-                self._order.mark(later, False)
-                self._order.mark(later, True)
+        self._stop_awaiting_unkept()
 
     def _decide(self, call: Call, scope: Scope, stub: Stub | None) -> Decision | None:
         decision = super()._decide(call, scope, stub)

@@ -21,6 +21,8 @@ class RecordedReads:
         """`given` are a stand-in's variables, which take the place of all others."""
         self._given = given
         self.assigned: set[str] = set()
+        self.has_drawn_afresh = False
+        """Whether the user's own code has had a random value that the recording does not hold."""
         self._forks = forks
         self._is_traced = cassette.header.source is not None
         self._environment = cassette.environment
@@ -37,6 +39,7 @@ class RecordedReads:
             if scale:
                 self.advance(value / scale)
             return value
+        self.has_drawn_afresh |= not scale and source != "isatty" and key.endswith(source)
         offset = self._startup_offset if is_startup else self._offset
         return type(fresh)((time.monotonic() + offset) * scale) if scale else fresh
 

@@ -259,14 +259,15 @@ def _not_an_edit(text: str) -> str:
 class Editor:
     """Applies a plan's edits to the calls that they select, and tracks which have applied."""
 
-    def __init__(self, plan: Plan, cassette: Cassette) -> None:
+    def __init__(self, plan: Plan, cassette: Cassette, first: int = 1) -> None:
+        """`first` is the first step that is yet to begin."""
         self.applied: set[int] = set()
         self.positions = Positions()
         self._plan = plan
         self._targets = [Selector(edit.step, cassette) for edit in plan.edits]
         # Only a step after the fork point can drift, and reading every request takes time.
         drifts = any(t.is_one_model_call and t.steps[0].n > (plan.fork_at or 0) for t in self._targets)
-        self._cues = Cues(cassette) if drifts else None
+        self._cues = Cues(cassette, first) if drifts else None
 
     @property
     def is_done(self) -> bool:

@@ -89,7 +89,7 @@ class ForkTable:
     def __init__(self, cassette: Cassette, plan: Plan, outgoing: RequestRewriter) -> None:
         self.routes = Routes(cassette, plan)
         self._cassette, self._plan, self._outgoing = cassette, plan, outgoing
-        self._draws = 0
+        self.max_calls, self._draws = plan.max_calls, 0
 
     def decide(self, asked: Call, decision: Decision, stub: Stub | None) -> Decision | Stop:
         """`decision` holds the call as edited, and the recorded step with that request, if there is one."""
@@ -143,7 +143,7 @@ class ForkTable:
 
     def count_model_call(self) -> Stop | None:
         self._draws += 1
-        if self._plan.max_calls is not None and self._draws > self._plan.max_calls:
+        if self.max_calls is not None and self._draws > self.max_calls:
             return Stop("limit", "The run used up its share of the model calls.", remedies=["more calls"])
         return None
 

@@ -38,14 +38,12 @@ class RequestRewriter:
     def __init__(self, plan: Plan, cassette: Cassette, local: Mapping[str, str], redactor: Redactor) -> None:
         self.keyless: dict[str, tuple[str, str]] = {}
         """For each host that was sent no working key: why, as a clause, and the remedy."""
-        self._plan = plan
+        self.plan = plan
         self._cassette = cassette
         self._local = local
         self._redactor = redactor
         self._served: list[tuple[Call, list[str], Outcome]] = []
         self._trusted: dict[tuple[str, bool], bool] = {}
-        changes_request = any(edit.part in ("request", "self-check", "reword") for edit in plan.edits)
-        self._rewrites_history = bool(changes_request or plan.ignore or plan.model)
 
     def remember(self, call: Call, outcome: Outcome) -> None:
         """Note a reply that no server gave in this run, so that no later request refers to it by its id."""
@@ -54,7 +52,7 @@ class RequestRewriter:
 
     def model_call(self, call: Call, keep_model: bool) -> Call:
         """`keep_model` is for a call whose model an edit chose, which the plan's does not override."""
-        api, plan = APIS[call.api or ""], self._plan
+        api, plan = APIS[call.api or ""], self.plan
         call = undo.undone_call(call, plan.undo) if plan.undo else call
         url, original = self._local_url(call.url), call.request
         request = api.with_seed(api.detach(original, self._earlier), plan.sample)
@@ -62,7 +60,8 @@ class RequestRewriter:
             url, request = api.with_model(url, request, model)
         target = api.rebase(url, plan.model_url) if plan.model_url else url
         added: dict[str, str] = {}
-        if self._rewrites_history or PLACEHOLDER in call.body or TOKEN.search(call.body):
+        changes_request = any(edit.part in ("request", "self-check", "reword") for edit in plan.edits)
+        if changes_request or plan.ignore or plan.model or PLACEHOLDER in call.body or TOKEN.search(call.body):
             request, added = api.unbind(target, request)
         body = call.body if request is original else dumps(request)
         call = replace(call, name=model or call.name, url=url, body=body, headers=_extended(call.headers, added))
@@ -141,7 +140,7 @@ class RequestRewriter:
         return in_results and any(host in dumps(step.result).lower() for step in steps)
 
     def _local_words(self) -> Iterator[str]:
-        yield from self._plan.trusted_args
+        yield from self.plan.trusted_args
         yield from (_as_url(name, value) for name, value in self._local.items())
         yield from user_code.user_sources()
 

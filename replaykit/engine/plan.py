@@ -1,7 +1,7 @@
 """What a replay or fork should do, as plain data that can go to another process or machine."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from replaykit.cassette.interaction import Effect
 from replaykit.engine.undo import Rule
@@ -25,6 +25,19 @@ class Edit:
     """The value as it was typed, if it was: a bare number stays a string where the old value is one."""
 
 
+class Point(NamedTuple):
+    """A moment between two steps of a rehearsal, at which a checkpoint could be kept."""
+
+    step: int
+    """The one that was about to begin."""
+    seconds: float
+    """What it took to get there."""
+    command_seconds: float
+    """How much of that went to subprocesses."""
+    can_copy: bool
+    """Whether a copy of the process would have shared nothing with it."""
+
+
 @dataclass(frozen=True)
 class World:
     """What a rehearsal learnt of the recorded tools."""
@@ -41,6 +54,7 @@ class World:
     """By its number, what a step of a served tool gives today, if that is steady. Such a tool runs for its effects."""
     databases: dict[str, bool] = field(default_factory=dict)
     """For each private database that the program queried outside its tools, whether it gave the recorded results."""
+    points: list[Point] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -91,3 +105,12 @@ class Plan:
     simulator_model: str | None = None
     like: list[list[Json]] = field(default_factory=list)
     """The calls of other runs, as examples for the simulator."""
+
+    def prefix(self, end: int) -> "Plan":
+        """Without all that matters only from the fork point on. Plans with equal prefixes can share a checkpoint.
+
+        It keeps every step before `end`, and so never goes live.
+        """
+        unchanged = replace(self, fork_at=end, edits=[], once=False, model=None, undo=[])
+        world = self.world and replace(self.world, points=[])
+        return replace(unchanged, sample=0, redraws=0, max_calls=None, world=world)

@@ -62,6 +62,13 @@ class Policy:
         self.routes = self.table.routes
         self._drifted = {cassette.step(int(n)).name for n in (plan.world.drifted if plan.world else ())}
 
+    def resume(self, plan: Plan, step: int) -> None:
+        """Go on from before this step under another plan, which has the same prefix."""
+        self.plan = self.outgoing.plan = plan
+        self.fork_at, self.table.max_calls = plan.fork_at, plan.max_calls
+        positions, self.editor = self.editor.positions, Editor(plan, self.cassette, step)
+        self.editor.positions = positions
+
     def decide(self, call: Call, scope: Scope, stub: Stub | None = None) -> Decision | Stop | None:
         """Returns None for a call that makes no step, and is simply made."""
         if scope.live:

@@ -57,6 +57,10 @@ class Rerun(Run):
         self.unknown_apis = earlier_releases.unknown_apis(cassette)
         self.stop: Stop | None = None
         self.on_stop: Callable[[], None] = lambda: None
+        self.before_call: Callable[[], None] = lambda: None
+        """Called as the program makes a call, outside any tool's body."""
+        self.position = 1
+        """One more than the highest step that has begun."""
         self.private: Callable[[str], str] = lambda text: text
         """Replaces real paths by private ones, in a sandbox where the two differ."""
         self.simulate: Callable[[Decision], Decision | Stop] = _no_simulator
@@ -91,7 +95,21 @@ class Rerun(Run):
                 self.on_stop()
             return Halt(self.stop.message)
 
+    @property
+    def is_between_steps(self) -> bool:
+        """Whether none is open, other than those that are only parts of the program."""
+        with self._lock:
+            return all(pending.call.effect in RERUN_EFFECTS for pending in self._open.values())
+
+    def resume(self, plan: Plan) -> None:
+        """Go on from between two steps under another plan, which has the same prefix."""
+        self.policy.resume(plan, self.position)
+        self.plan, self._next, self._redraws = plan, plan.fork_at or self._next, Redraws(self.cassette, plan)
+        self._stop_awaiting_unkept()
+
     def begin(self, call: Call, scope: Scope, stub: Stub | None = None) -> PendingStep | None:
+        if not scope.live:
+            self.before_call()
         with self._lock:
             if not scope.live and (made_up := self.credentials.made_up(call)):
                 return PendingStep(self, scope, 0, call, Decision(call).serving(made_up))
@@ -364,6 +382,7 @@ class Rerun(Run):
         if recorded_step and decision.kept:
             self._order.mark(recorded_step, False)
         pending = super()._start(asked, decision, scope, at)
+        self.position = max(self.position, pending.n + 1)
         if recorded_step and (decision.outcome is not None or (decision.kept and decision.source == "sandbox")):
             self._copy_children(pending, recorded_step)
         if decision.outcome is None:
@@ -382,9 +401,17 @@ class Rerun(Run):
             self._order.mark(step, True)
             decision = Decision(step.call, "recorded", recorded_step=step, kept=kept)
             copies[step.n] = super()._start(step.asked, decision, scope, step.at)
+            self.position = max(self.position, copies[step.n].n + 1)
         for n, child in reversed(copies.items()):
             if child is not pending and (step := self.cassette.step(n)).outcome and step.end:
                 self._end(child, step.outcome, step.end.hooked)
+
+    def _stop_awaiting_unkept(self) -> None:
+        """For when the fork point has moved."""
+        for later in self.policy.matcher.unclaimed:
+            if not self.policy.is_kept(later):
+                self._order.mark(later, False)
+                self._order.mark(later, True)
 
     def _unless_stopped(self, pauses: Iterator[float]) -> Iterator[float]:
         for pause in pauses:

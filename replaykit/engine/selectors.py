@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from replaykit.cassette.cassette import Cassette, Step
+from replaykit.cassette.histories import Histories
 from replaykit.cassette.interaction import Call
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS
@@ -37,21 +38,22 @@ class Positions:
 class Cues:
     """Know a model call by the message that it answers. Counting drifts once a fork skips or adds a retry."""
 
-    def __init__(self, cassette: Cassette) -> None:
+    def __init__(self, cassette: Cassette, first: int) -> None:
+        """The steps before `first` are past."""
+        self._histories = Histories()
         positions, found = Positions(), defaultdict(list)
         for step in cassette.steps:
             position = positions.next(step.name, step.agent)
             if step.start.api:
-                found[_cue(step.asked, step.agent)].append(position)
+                found[self._cue(step.asked, step.agent)].append(position if step.n >= first else None)
         self._positions = {cue: places[0] for cue, places in found.items() if len(places) == 1}
 
     def take(self, call: Call, agent: str) -> Position | None:
-        return self._positions.pop(_cue(call, agent), None) if call.api else None
+        return self._positions.pop(self._cue(call, agent), None) if call.api else None
 
-
-def _cue(call: Call, agent: str) -> tuple[str, ...]:
-    messages = APIS[call.api].messages(call.request) if call.api in APIS else []
-    return call.name, agent, *(message.text for message in messages[-1:])
+    def _cue(self, call: Call, agent: str) -> tuple[str, ...]:
+        messages = self._histories.read(APIS[call.api], call.body).messages if call.api in APIS else []
+        return call.name, agent, *(message.text for message in messages[-1:])
 
 
 class Selector:

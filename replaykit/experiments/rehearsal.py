@@ -13,11 +13,12 @@ from replaykit.engine import noise
 from replaykit.engine.boundary import address_of
 from replaykit.engine.databases import REPRODUCED
 from replaykit.engine.divergence import redacted_values
-from replaykit.engine.plan import Plan, World
+from replaykit.engine.plan import Plan, Point, World
 from replaykit.engine.rehearsal_policy import TRIALS, Trial
 from replaykit.experiments.checks import PassCheck
 from replaykit.experiments.fork_points import enclosing_tool
 from replaykit.runner import starting_files
+from replaykit.runner.checkpoints.keeper import POINTS
 from replaykit.runner.pool import Pool
 from replaykit.runner.rerun_process import MARKED
 from replaykit.runner.sandboxes import PrivateFiles
@@ -63,6 +64,10 @@ class Rehearsal:
         """What the program's decorators say of its tools now, those that were never called included."""
         listed = self.run.metadata.get(MARKED, [[]])[-1] if self.run else []
         return {name: Mark(effect, has_stub) for name, effect, has_stub in listed or ()}
+
+    @property
+    def points(self) -> list[Point]:
+        return [Point(*point) for point in (self.run.metadata.get(POINTS, [[]])[-1] if self.run else ())]
 
     @property
     def by_stand_in(self) -> list[Step]:
@@ -140,11 +145,8 @@ class Rehearsal:
 
 def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = False) -> Rehearsal:
     """Again without the tools that fail, since another may have passed only by their effects."""
-    contained, served, outside, mismatch = candidates(cassette, base, has_stand_in), {}, [], None
-    for step in _tool_steps(cassette, base):
-        if step.name not in contained and not step.start.declared:
-            outside.append(step.name)
-            served[step.name] = "it reaches outside the sandbox"
+    hoped = hoped_for(cassette, base, has_stand_in)
+    contained, served, outside, mismatch = hoped.contained, hoped.served, hoped.outside, None
     while True:
         rehearsal = attempt(cassette, base, pool, contained)
         mismatch = mismatch or _mismatch(rehearsal)
@@ -155,6 +157,7 @@ def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = Fa
             contained = [name for name in contained if name in passed]
             world = World(contained, served, list(dict.fromkeys([*outside, *by_stand_in])), by_stand_in)
             world.databases.update(rehearsal.run.metadata.get(REPRODUCED, [{}])[-1] if rehearsal.run else {})
+            world.points.extend(rehearsal.points)
             unkept = _unkept_by_tools(rehearsal, world, base, pool)
             return replace(rehearsal, world=world, unkept=unkept, had_stand_in=has_stand_in, mismatch=mismatch)
         for trial in failed:
@@ -163,6 +166,14 @@ def rehearse(cassette: Cassette, base: Plan, pool: Pool, has_stand_in: bool = Fa
             if trial.result == "outside" or name in by_stand_in:
                 outside.append(name)
         contained = [name for name in contained if name not in served]
+
+
+def hoped_for(cassette: Cassette, base: Plan, has_stand_in: bool = False) -> World:
+    """The world if every candidate passes its rehearsal."""
+    contained = candidates(cassette, base, has_stand_in)
+    others = (step.name for step in _tool_steps(cassette, base) if not (step.name in contained or step.start.declared))
+    served = dict.fromkeys(others, "it reaches outside the sandbox")
+    return World(contained, served, list(served))
 
 
 def with_drift(cassette: Cassette, plan: Plan, pool: Pool) -> Plan:

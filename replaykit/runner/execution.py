@@ -111,10 +111,14 @@ def supervise(
     finish: Callable[[int, str | None], None],
     enter: Callable[[Program], None] = lambda program: None,
 ) -> None:
-    process, ending = os.getpid(), ending_of(None)
+    ending, is_child = ending_of(None), False
+
+    def note_fork() -> None:
+        nonlocal is_child
+        is_child = True
 
     def at_exit() -> None:
-        if os.getpid() == process and not run.finished:
+        if not (is_child or run.finished):
             finish(*ending)
 
     @patching.wrap(os, "_exit")
@@ -124,6 +128,7 @@ def supervise(
         at_exit()
         original(status)
 
+    os.register_at_fork(after_in_child=note_fork)
     atexit.register(at_exit)  # Before the program's own, so that it runs after them and after its threads.
     scopes.take_process(scope)
     try:

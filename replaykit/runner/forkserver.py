@@ -149,8 +149,8 @@ def serve(setup: Setup) -> Job:
                 running[pid] = first_probe = _Probe(job, time.monotonic(), Preloader(job.imports), errors)
             _reap(running, answers)
     finally:
-        for pid in running:
-            _kill(pid, reap=True)
+        for pid, probe in running.items():
+            _kill(pid, probe.job, reap=True)
     with contextlib.suppress(OSError):  # The command may have been killed, and would leave the probes' files.
         patches.remove(os.path.dirname(setup.file))
     os._exit(0)
@@ -178,7 +178,7 @@ def _reap(running: dict[int, _Probe], answers: int) -> None:
         done, status = os.waitpid(pid, os.WNOHANG)
         if done or probe.is_late:
             del running[pid]
-            _kill(pid, reap=not done)
+            _kill(pid, probe.job, reap=not done)
             with probe.errors as errors:
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - _TAIL))
                 said = errors.read().decode(errors="replace")
@@ -212,9 +212,13 @@ def _spawn(setup: Setup, job: Job, streams: list[int]) -> int:
     return os.posix_spawn(command[0], command, os.environ, file_actions=actions, setpgroup=0)
 
 
-def _kill(pid: int, reap: bool) -> None:
+def _kill(pid: int, job: Job, reap: bool) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)  # The group, for whatever an allowed tool left running.
     if reap:
         os.kill(pid, signal.SIGKILL)  # It may not have made its group yet.
         os.waitpid(pid, 0)
+        if job.is_copy and job.sandbox:
+            from replaykit.sandbox import processes
+
+            processes.kill_all(job.sandbox.tag)  # The copy is the checkpoint's child, and not ours.

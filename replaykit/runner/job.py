@@ -7,9 +7,9 @@ which that Python may lack until `Setup.spare_path` is added.
 import json
 import os
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from replaykit.engine.plan import Edit, Plan, StandIn, World
+from replaykit.engine.plan import Edit, Plan, Point, StandIn, World
 from replaykit.engine.undo import Rule
 from replaykit.recording.programs import Program
 from replaykit.sandbox.patches import FileState
@@ -41,6 +41,24 @@ class Setup:
         return cls(**data | {"program": Program(**data["program"])})
 
 
+Kind = Literal["process", "files"]
+
+
+class Checkpoint(NamedTuple):
+    """A prefix that was run once, for probes to start from."""
+
+    kind: Kind
+    step: int
+    """The first that is not in it."""
+    stem: str
+    """That of the job which makes it."""
+
+    @property
+    def commands(self) -> str:
+        """For one of the files, where the subprocesses are listed."""
+        return f"{self.stem}.commands"
+
+
 @dataclass(frozen=True)
 class Job:
     """One rerun."""
@@ -51,6 +69,17 @@ class Job:
     sandbox: Spec | None
     timeout: float | None = None
     """None for a replay on the user's terminal."""
+    checkpoint: Checkpoint | None = None
+    """The one that it makes, or starts from."""
+
+    @property
+    def makes_checkpoint(self) -> bool:
+        return bool(self.checkpoint and self.checkpoint.stem == self.stem)
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it is run by a copy of a checkpoint's process."""
+        return bool(self.checkpoint and self.checkpoint.kind == "process" and not self.makes_checkpoint)
 
     @property
     def out(self) -> str:
@@ -81,9 +110,12 @@ class Job:
         plan |= {"edits": [Edit(**edit) for edit in plan["edits"]], "world": plan["world"] and World(**plan["world"])}
         plan["stand_in"] = plan["stand_in"] and StandIn(**plan["stand_in"])
         plan["undo"] = [Rule(**rule) for rule in plan["undo"]]
-        if spec:
-            spec["start"] = {path: FileState(*state) for path, state in spec["start"].items()}
-        return replace(job, plan=Plan(**plan), sandbox=spec and Spec(**spec))
+        if plan["world"]:
+            plan["world"] = replace(plan["world"], points=[Point(*point) for point in plan["world"].points])
+        for patch in ("start", "checkpoint") if spec else ():
+            spec[patch] = {path: FileState(*state) for path, state in spec[patch].items()}
+        checkpoint = job.checkpoint and Checkpoint(*job.checkpoint)
+        return replace(job, plan=Plan(**plan), sandbox=spec and Spec(**spec), checkpoint=checkpoint)
 
 
 class Ended(NamedTuple):

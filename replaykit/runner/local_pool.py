@@ -1,12 +1,14 @@
 """Start the processes that replay and probe, and leave none behind."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import select
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,9 +25,11 @@ from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.recording import start
 from replaykit.recording.programs import BOOT, Program
 from replaykit.runner import stopping
-from replaykit.runner.job import SETUP, Ended, Job, Setup
+from replaykit.runner.checkpoints.keeper import Checkpoints
+from replaykit.runner.job import SETUP, Checkpoint, Ended, Job, Setup
 from replaykit.runner.pool import RerunResult
 from replaykit.runner.sandboxes import PrivateFiles, confinement
+from replaykit.sandbox.patches import Patch
 from replaykit.sandbox.spec import Level
 
 
@@ -85,6 +89,9 @@ class LocalPool:
         self._cassette, self._program, self._timeout = cassette, program, timeout
         self._file, self._project, self._tools = file, project or root(), tools
         self._submitted: dict[str, Job] = {}
+        self._numbers = itertools.count()
+        self._checkpoints = Checkpoints(cassette, self._start)
+        self._lock = threading.Lock()  # On a cluster's worker, one thread submits while another collects.
         self._unread = b""
 
     def __enter__(self) -> "LocalPool":
@@ -93,6 +100,7 @@ class LocalPool:
             set_up = _set_up(cassette, self._program, sandbox, self._file, self._tools)
             self._folder, environment = stack.enter_context(set_up)
             self._confined = stack.enter_context(confinement(cassette, sandbox, self._project, str(self._folder)))
+            stack.callback(self._checkpoints.close)
             environment["PYTHONBREAKPOINT"] = "0"  # Nobody is there to answer a debugger.
             self._server = stack.enter_context(
                 subprocess.Popen(
@@ -112,19 +120,40 @@ class LocalPool:
             self._cleanup.close()
 
     def submit(self, plan: Plan) -> None:
+        with self._lock:
+            self._checkpoints.submit(plan)
+
+    def expect(self, plan: Plan) -> None:
+        """Plans like this one are likely to come, so their checkpoint can be made meanwhile."""
+        if self.sandbox == "namespaces":
+            self._checkpoints.expect(plan)
+
+    def collect(self) -> RerunResult:
+        while True:
+            if not (line := self._next_line()):
+                why = _last_line((self._folder / "log").read_text(errors="replace"))
+                raise ReplaykitError(f"{self._program.python[0]} could not run probes: {why}")
+            ended = Ended(*json.loads(line))
+            ran = self._result_of(job := self._submitted.pop(ended.stem), ended)
+            with self._lock:
+                if self._checkpoints.is_answer(job, ran):
+                    return ran
+
+    def _start(self, plan: Plan, checkpoint: Checkpoint | None, files: Patch) -> Job:
+        """A checkpoint with no stem is to be made. `files` are what one that is ready had changed."""
         assert self._server.stdin
-        stem = str(self._folder / str(len(self._submitted)))
-        job = self._submitted[stem] = Job(plan, stem, self._confined.prepare(plan), self._timeout)
+        stem, spec = str(self._folder / str(next(self._numbers))), self._confined.prepare(plan)
+        if checkpoint and spec:
+            will_be_copied = checkpoint.kind == "process" and not checkpoint.stem
+            spec = replace(spec, checkpoint=dict(files), will_be_copied=will_be_copied)
+            checkpoint = checkpoint._replace(stem=checkpoint.stem or stem)
+        job = self._submitted[stem] = Job(plan, stem, spec, self._timeout, checkpoint)
         with contextlib.suppress(BrokenPipeError):  # `collect` says why the server died.
             self._server.stdin.write(job.to_json().encode() + b"\n")
             self._server.stdin.flush()
+        return job
 
-    def collect(self) -> RerunResult:
-        if not (line := self._next_line()):
-            why = _last_line((self._folder / "log").read_text(errors="replace"))
-            raise ReplaykitError(f"{self._program.python[0]} could not run probes: {why}")
-        ended = Ended(*json.loads(line))
-        job = self._submitted[ended.stem]
+    def _result_of(self, job: Job, ended: Ended) -> RerunResult:
         private = self._confined.collect(job.sandbox)
         if ended.status is None:
             why = f"The run took more than {self._timeout:g} s and was ended."

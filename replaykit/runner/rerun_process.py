@@ -23,6 +23,7 @@ from replaykit.debugger.debug_run import DebugRun
 from replaykit.engine import edits, stand_in
 from replaykit.engine.boundary import Refusal
 from replaykit.engine.divergence import Stop
+from replaykit.engine.plan import Plan
 from replaykit.engine.rerun import Rerun, policy_for
 from replaykit.engine.run import STARTUP, Halt, Lane, Scope
 from replaykit.recording import snapshots, start
@@ -81,21 +82,23 @@ def main(setup: Setup, job: Job | None) -> None:
         for step in cassette.steps:
             _ = step.reply  # Read once here, and not in every probe.
         if setup.is_confined:
-            importlib.import_module("replaykit.sandbox.confined")
+            importlib.import_module("replaykit.runner.checkpoints.parts")  # And with it, the sandbox.
         job = forkserver.serve(setup)
     _rerun(cassette, setup, job, enter)
 
 
 def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, Program], None]) -> None:
-    program, plan, header = setup.program, job.plan, cassette.header
-    spelled = list(map(edits.spell, plan.edits))
-    parent = {"id": header.id, "path": setup.label, "edits": spelled, "fork_at": plan.fork_at}
-    stored = header.model_dump() | {"id": start.new_id(), "parent": parent, "tags": cassette.tags}
-    redactor = redactor_here(header.personal)
+    program, plan, is_probe = setup.program, job.plan, job.timeout is not None
     # Every real file that this process writes is opened before it is confined.
-    log = writer.Writer(writer.create(job.out), job.out, redactor, stored)
-    is_probe = job.timeout is not None
+    out = writer.create(job.out)
     waits = os.open(job.waits, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600) if is_probe else None
+    checkpoint = None
+    if waits and job.sandbox and (job.checkpoint or plan.is_rehearsal):
+        from replaykit.runner.checkpoints import parts
+
+        checkpoint = parts.of(job, out, waits, functools.partial(_header, cassette))
+    redactor = redactor_here(cassette.header.personal)
+    log = writer.Writer(out, job.out, redactor, _header(cassette, plan))
     printed = os.dup(1) if is_probe and not plan.is_rehearsal else None
     replies = SharedReplies(job.simulated) if plan.simulate else None
     if plan.stand_in:
@@ -128,6 +131,8 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, P
     tools = cassette.hooks | setup.tools
     for function, name in tools.items():
         run.hook(function, name)
+    if checkpoint and sandbox:
+        checkpoint(run, sandbox)
 
     def finish(status: int, error: str | None) -> None:
         sys.stdout.flush()
@@ -168,6 +173,12 @@ def _rerun(cassette: Cassette, setup: Setup, job: Job, enter: Callable[[Rerun, P
     # What ran before a block or an entry point was not recorded, and must not use up what was.
     lane = Lane(STARTUP) if run.awaits_start else Lane()
     supervise(run, Scope(run, lane), program, args, tools, finish, functools.partial(enter, run))
+
+
+def _header(cassette: Cassette, plan: Plan) -> dict[str, Any]:
+    spelled = list(map(edits.spell, plan.edits))
+    parent = {"id": cassette.header.id, "path": cassette.path, "edits": spelled, "fork_at": plan.fork_at}
+    return cassette.header.model_dump() | {"id": start.new_id(), "parent": parent, "tags": cassette.tags}
 
 
 def _entrance(cassette: Cassette) -> Callable[[Rerun, Program], None]:

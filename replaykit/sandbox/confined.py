@@ -1,8 +1,6 @@
 """Confine this process, and talk to its monitor."""
 
 import contextlib
-import ctypes
-import errno
 import json
 import os
 import signal
@@ -10,21 +8,18 @@ import socket
 import struct
 import tempfile
 import threading
-from collections.abc import Mapping
 from typing import Any
 
 from replaykit.engine.boundary import Reach, Refusal
-from replaykit.sandbox import landlock, mirror, namespaces, patches, processes, seccomp
+from replaykit.sandbox import capabilities, landlock, mirror, namespaces, patches, processes, seccomp
+from replaykit.sandbox.decoys import Decoys
+from replaykit.sandbox.patches import Patch
 from replaykit.sandbox.spec import Spec
 from replaykit.sandbox.syscalls import libc
 
 LONGEST_MESSAGE = 1 << 16
 
 _NO_NEW_PRIVILEGES = 38
-_CAPABILITIES_VERSION = 0x20080522
-# Root keeps its power over other users' files, which the mounts or Landlock bound, and may use low ports.
-_CHOWN, _OVERRIDE, _READ_SEARCH, _OWNER, _SET_GROUP, _SET_USER, _LOW_PORTS = 0, 1, 2, 3, 6, 7, 10
-_ROOT_KEEPS = sum(1 << bit for bit in (_CHOWN, _OVERRIDE, _READ_SEARCH, _OWNER, _SET_GROUP, _SET_USER, _LOW_PORTS))
 _HOMES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
 
@@ -63,6 +58,24 @@ class Confined:
         made, still_open = self._ask("stand-in") or ([], [])
         return made, still_open
 
+    def begin_command(self) -> None:
+        self._ask("begin command")
+
+    def save_command(self) -> str | None:
+        """The file that says what has changed since `begin_command`, unless more than files may have."""
+        return self._ask("save command") or None
+
+    def move(self, spec: Spec, channel: int, layer: int, *spaces: int) -> None:
+        """Into the sandbox that `build_for_copy` made. The earlier monitor must have ended: a process has only one."""
+        capabilities.take_up_reserve()
+        namespaces.join(*spaces)
+        landlock.restrict_signals()
+        capabilities.give_up()
+        os.dup2(channel, self._channel.fileno(), inheritable=False)
+        for descriptor in (channel, *spaces):
+            os.close(descriptor)
+        _be_monitored(spec, self._channel, layer)
+
     def _tell(self, *message: object) -> None:
         with self._lock, contextlib.suppress(OSError):  # With no monitor, the kernel refuses all that it would ask.
             self._channel.send(json.dumps(message).encode())
@@ -76,44 +89,60 @@ class Confined:
 
 def enter(spec: Spec) -> Confined:
     """For a process that has one thread, and has opened every real file that it is to write. Raises OSError."""
-    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    channel.connect(f"\0{spec.monitor}")
-    layer, listener = restrict(spec)
-    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("2i", listener, layer))]
-    channel.sendmsg([str(spec.tag).encode()], rights, seccomp.HANDOVER)
-    os.close(listener)
-    os.close(layer)
+    channel = _connect(spec)
+    _be_monitored(spec, channel, build(spec))
     _connect_uninterrupted()
     if spec.prefix:
         move_into_mirror(spec)
     return Confined(channel)
 
 
-def restrict(spec: Spec) -> tuple[int, int]:
-    """Returns descriptors of the layer and of the filter's listener."""
-    kept = _ROOT_KEEPS if namespaces.is_real_root() else 0
+def build_for_copy(spec: Spec, user: int, clock: int) -> list[int]:
+    """Make a sandbox for a process that is in this user namespace. Returns the descriptors for `Confined.move`."""
+    channel = _connect(spec)
+    namespaces.join(user)
+    return [channel.detach(), build(spec, clock), *namespaces.descriptors()]
+
+
+def build(spec: Spec, clock: int | None = None) -> int:
+    """All but the monitor. Returns a descriptor of the layer."""
     libc("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     if spec.level == "namespaces":
-        layer = namespaces.enter(spec.layer, spec.overlaid, spec.copied[0], spec.own_network)
+        layer = namespaces.enter(spec.layer, spec.overlaid, spec.copied[0], spec.own_network, clock)
         landlock.restrict_signals()
     else:
         layer = os.open(spec.layer, os.O_PATH)
         landlock.restrict([spec.layer, "/dev", "/dev/stdout", "/dev/stderr"])
         mirror.build(spec.prefix, spec.copied)
-    _keep_capabilities(kept)
-    lay_out(spec)
-    processes.tag_self(spec.tag)
-    return layer, seccomp.install()
+    capabilities.give_up(spec.will_be_copied)
+    lay_out(spec.start, spec.prefix)
+    lay_out(spec.checkpoint, spec.prefix)
+    return layer
 
 
-def lay_out(spec: Spec) -> None:
-    """Make the private files those that the run starts with."""
-    for path, entry in sorted(spec.start.items()):
-        if spec.prefix:
-            mirror.open_up(spec.prefix, os.path.dirname(path))
-        parent = os.path.dirname(spec.prefix + path)
+def lay_out(patch: Patch, prefix: str) -> None:
+    """Apply it to the private files."""
+    for path, entry in sorted(patch.items()):
+        if prefix:
+            mirror.open_up(prefix, os.path.dirname(path))
+        parent = os.path.dirname(prefix + path)
         if os.path.realpath(parent) == parent:  # Through a link, it could be a real file.
-            patches.put(entry, spec.prefix + path)
+            patches.put(entry, prefix + path)
+
+
+def _connect(spec: Spec) -> socket.socket:
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    channel.connect(f"\0{spec.monitor}")
+    return channel
+
+
+def _be_monitored(spec: Spec, channel: socket.socket, layer: int) -> None:
+    processes.tag_self(spec.tag)
+    listener = seccomp.install()
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("2i", listener, layer))]
+    channel.sendmsg([f"{spec.tag} {os.getpid()}".encode()], rights, seccomp.HANDOVER)
+    os.close(listener)
+    os.close(layer)
 
 
 def move_into_mirror(spec: Spec) -> None:
@@ -124,14 +153,6 @@ def move_into_mirror(spec: Spec) -> None:
     os.environ.update({name: value for name, value in moved.items() if value != local.get(name)})
     tempfile.tempdir = None
     os.chdir(spec.prefix + os.getcwd())
-
-
-def _keep_capabilities(kept: int) -> None:
-    header = struct.pack("Ii", _CAPABILITIES_VERSION, 0)
-    held = ctypes.create_string_buffer(24)
-    libc("capget", header, ctypes.addressof(held))
-    kept &= struct.unpack_from("2I", held)[1]
-    libc("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
 def _connect_uninterrupted() -> None:
@@ -148,71 +169,3 @@ def _connect_uninterrupted() -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     socket.socket.connect = connect  # type: ignore[assignment,method-assign]
-
-
-class Decoy:
-    """Stands in for a connection that a live read left open. The kernel rules on making one, and not on using it."""
-
-    def __init__(self, descriptor: int, address: str) -> None:
-        self.address, self.real_inode = address, _inode(descriptor)
-        self._descriptor, self._real = descriptor, os.dup(descriptor)
-        theirs, self._ours = socket.socketpair()
-        with theirs:
-            self._ours.send(b"\0")  # So that it shows, later, whether they waited for an answer.
-            self._ours.shutdown(socket.SHUT_WR)
-            self._inode = _inode(theirs.fileno())
-            os.dup2(theirs.fileno(), descriptor, os.get_inheritable(descriptor))
-        self._was_reset = False
-
-    def was_used(self) -> bool:
-        """A client that closes a connection says goodbye without reading, and that is no use of it."""
-        self._was_reset |= self._ours.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNRESET
-        with contextlib.suppress(OSError):
-            return bool(self._ours.recv(1 << 20, socket.MSG_DONTWAIT)) and not self._was_reset
-        return False
-
-    def remove(self) -> None:
-        if _inode(self._descriptor) == self._inode:  # Else it was closed, and the number may be another file's.
-            os.dup2(self._real, self._descriptor, os.get_inheritable(self._descriptor))
-        os.close(self._real)
-        self._ours.close()
-
-
-class Decoys:
-    """Swaps open connections for decoys between live reads. Closing them would break the pool of the next read."""
-
-    def __init__(self) -> None:
-        self._decoys: list[Decoy] = []
-        self._used: list[str] = []
-
-    def __contains__(self, inode: int) -> bool:
-        return any(decoy.real_inode == inode for decoy in self._decoys)
-
-    def put_in(self, connections: Mapping[int, str]) -> None:
-        """`connections` are addresses, by their socket's inode."""
-        new = {inode: address for inode, address in connections.items() if inode not in self}
-        held = {int(name): _inode(int(name)) for name in os.listdir("/proc/self/fd")} if new else {}
-        self._decoys += [Decoy(descriptor, new[inode]) for descriptor, inode in held.items() if inode in new]
-
-    def take_out(self) -> None:
-        self._note_uses()
-        while self._decoys:
-            self._decoys.pop().remove()
-
-    def refusals(self) -> list[Refusal]:
-        """Those since it was last asked."""
-        self._note_uses()
-        used, self._used = self._used, []
-        return [Refusal("socket", address, "the program") for address in used]
-
-    def _note_uses(self) -> None:
-        self._used += [decoy.address for decoy in self._decoys if decoy.was_used()]
-
-
-def _inode(descriptor: int) -> int:
-    """0 for what is no socket."""
-    try:
-        target = os.readlink(f"/proc/self/fd/{descriptor}")
-    except OSError:
-        return 0
-    return int(target[8:-1]) if target.startswith("socket:") else 0

@@ -1,34 +1,24 @@
 """The command's side of the sandbox: a layer and a monitor for each process, and what that process changed."""
 
 import contextlib
-import errno
-import json
+import itertools
 import os
 import secrets
-import select
 import shutil
 import socket
-import struct
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from replaykit.engine.boundary import Refusal
-from replaykit.sandbox import changes, confined, mirror, namespaces, network, patches, processes
-from replaykit.sandbox.confined import LONGEST_MESSAGE
-from replaykit.sandbox.network import NetworkRules
+from replaykit.sandbox import changes, confined, mirror, namespaces, patches
+from replaykit.sandbox.monitor import Monitor
 from replaykit.sandbox.patches import FileState, Patch
-from replaykit.sandbox.seccomp import Notification
 from replaykit.sandbox.spec import Level, Spec
 from replaykit.sandbox.syscalls import in_child
-from replaykit.sandbox.writes import WriteRules
 
 _SECONDS_TO_SWEEP = 5
-_MOST_REFUSALS_TOLD = 10
-_MOST_SWEEPS = 20
-_SIGNALS = ("kill", "rt_sigqueueinfo", "pidfd_send_signal")
 
 
 class Sandbox:
@@ -43,6 +33,8 @@ class Sandbox:
         self._own_network = own_network and level == "namespaces"
         self._usual = [tempfile.gettempdir(), "/tmp", os.path.expanduser("~"), *map(_existing, copied)]
         self._name = f"replaykit-{secrets.token_hex(16)}"
+        # A process can only lower its tag. A checkpoint takes the one between, and its copies take later ones.
+        self._tags = itertools.count(2**41 + secrets.randbits(40), -2)
         self._waiting: dict[int, tuple[Spec, Sequence[str]]] = {}
         self._monitors: dict[int, threading.Thread] = {}
 
@@ -64,7 +56,7 @@ class Sandbox:
 
     def prepare(self, allowed: Sequence[str], stand_in: Sequence[str] = ()) -> Spec:
         """For a process that is about to start, and may connect to these hosts."""
-        tag = 2**40 + secrets.randbits(40)
+        tag = next(self._tags)
         os.mkdir(layer := os.path.join(self._folder, f"layer-{tag:x}"))
         overlaid = _outermost(self._usual)
         spec = Spec(self._level, layer, self._copied, overlaid, self._start, self._name, tag, self._own_network)
@@ -96,9 +88,9 @@ class Sandbox:
         descriptors: list[int] = []
         with channel, contextlib.suppress(OSError, ValueError, KeyError):  # The process failed to confine itself.
             try:
-                pid, _, _ = struct.unpack("3i", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-                tag, descriptors, _, _ = socket.recv_fds(channel, 32, 2, socket.MSG_CMSG_CLOEXEC)
-                spec, allowed = self._waiting[int(tag)]
+                greeting, descriptors, _, _ = socket.recv_fds(channel, 32, 2, socket.MSG_CMSG_CLOEXEC)
+                tag, pid = map(int, greeting.split())
+                spec, allowed = self._waiting[tag]
                 self._monitors[spec.tag] = threading.current_thread()
                 Monitor(spec, pid, descriptors, allowed, self._usual.append).run(channel)
             finally:
@@ -118,10 +110,10 @@ def looking_at(level: Level, copied: Sequence[str], files: Patch, work: Callable
         os.mkdir(spec.layer)
         if level == "namespaces":
             private = tuple(f"{each}/" for each in namespaces.enter_view(spec.layer, spec.overlaid, copied[0]))
-            confined.lay_out(replace(spec, start={path: e for path, e in files.items() if path.startswith(private)}))
+            confined.lay_out({path: entry for path, entry in files.items() if path.startswith(private)}, "")
         else:
             mirror.build(spec.prefix, copied)
-            confined.lay_out(spec)
+            confined.lay_out(files, spec.prefix)
             os.environ.update({name: spec.private(value) for name, value in os.environ.items() if name != "PATH"})
             os.chdir(spec.private(os.getcwd()))
         return work(spec)
@@ -154,99 +146,3 @@ def _is_covered(folder: str, outer: str) -> bool:
 
 def _existing(path: str) -> str:
     return path if os.path.isdir(path) else _existing(os.path.dirname(path))
-
-
-class Monitor:
-    """Answers one confined process's seccomp notifications, and lists what it refused."""
-
-    def __init__(
-        self, spec: Spec, pid: int, descriptors: Sequence[int], allowed: Sequence[str], learn: Callable[[str], None]
-    ) -> None:
-        """`descriptors` are the filter's listener and the layer. `allowed` are hosts that the user opened."""
-        self._spec, self._pid = spec, pid
-        self._listener, layer = descriptors
-        self._refusals: dict[str, Refusal] = {}
-        self._network = NetworkRules(spec, pid, allowed, self._refusals)
-        self._writes = WriteRules(spec, layer, self._refusals, learn)
-
-    def run(self, channel: socket.socket) -> None:
-        try:
-            with contextlib.suppress(ProcessLookupError):
-                self._watch(channel)
-        finally:
-            self._sweep()
-
-    def _watch(self, channel: socket.socket) -> None:
-        ended, poll = os.pidfd_open(self._pid), select.poll()
-        for descriptor in (ended, channel.fileno(), self._listener):
-            poll.register(descriptor, select.POLLIN)
-        try:
-            while ended not in (ready := dict(poll.poll())):
-                # The channel first: a permit is sent before the connection that needs it.
-                descriptor = channel.fileno() if channel.fileno() in ready else self._listener
-                if descriptor == self._listener and ready[descriptor] & select.POLLIN:
-                    self._rule(channel)
-                elif descriptor == self._listener or not self._hear(channel):
-                    poll.unregister(descriptor)
-        finally:
-            os.close(ended)
-
-    def _hear(self, channel: socket.socket) -> bool:
-        """Whether there was a message."""
-        try:
-            message = json.loads(channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT))
-            match message:
-                case ["reach", reach]:
-                    self._network.set_reach(reach)
-                    channel.send(b"null")
-                case ["permit", address, port]:
-                    self._network.permit(address, port)
-                case ["excuse", thread]:
-                    self._network.excused = thread
-                case ["refusals"]:
-                    self._network.excused = None
-                    channel.send(json.dumps(list(self._refusals.values())[:_MOST_REFUSALS_TOLD]).encode())
-                    self._refusals.clear()
-                case ["connections"]:
-                    channel.send(json.dumps(list(self._network.open_connections().items())).encode())
-                case ["stand-in"]:
-                    channel.send(json.dumps(self._network.stand_in_connections()).encode())
-        except (OSError, ValueError):
-            return False
-        return True
-
-    def _rule(self, channel: socket.socket) -> None:
-        with contextlib.suppress(OSError):  # The caller may have been killed meanwhile.
-            call = Notification.receive(self._listener)
-            while self._hear(channel):
-                pass
-            try:
-                error = self._error_for(call)
-            except (OSError, ValueError, OverflowError, struct.error) as fault:
-                error = getattr(fault, "errno", None) or errno.EINVAL  # A bad argument, as a rule.
-            call.answer(error)
-
-    def _error_for(self, call: Notification) -> int | None:
-        if call.name in network.CALLS:
-            return self._network.rule(call)
-        return self._rule_on_signal(call) if call.name in _SIGNALS else self._writes.rule(call)
-
-    def _rule_on_signal(self, call: Notification) -> int | None:
-        target, number = call.integer(0), call.integer(1)
-        if call.name == "pidfd_send_signal" and (target := processes.of_descriptor(call.thread, target)) <= 0:
-            return None
-        # Of a group, the leader. One that has lost its leader is left to Landlock.
-        leader = abs(target) or os.getpgid(call.thread)
-        if number == 0 or not os.path.exists(f"/proc/{leader}") or processes.has_tag(leader, self._spec.tag):
-            return None
-        self._refusals[f"process {leader}"] = Refusal("signal", str(leader), processes.command(call.thread))
-        return errno.EPERM
-
-    def _sweep(self) -> None:
-        """End whatever the process left running. The listener hangs up once nothing is under its filter."""
-        poll = select.poll()
-        poll.register(self._listener, select.POLLHUP)
-        for sweep in range(_MOST_SWEEPS):
-            if poll.poll(5 if sweep else 0) or not processes.tagged(self._spec.tag):
-                return
-            processes.kill_all(self._spec.tag)

@@ -33,12 +33,12 @@ def strongest(project: str) -> Choice:
 
 
 def _try(level: Level, project: str) -> None:
-    from replaykit.sandbox import confined, patches, syscalls
+    from replaykit.sandbox import confined, patches, seccomp, syscalls
 
     folder = tempfile.mkdtemp(prefix="replaykit-")
     try:
         os.mkdir(layer := os.path.join(os.path.realpath(folder), "layer"))
-        spec = Spec(level, layer, [project], [project], tag=1, own_network=level == "namespaces")
-        syscalls.in_child(lambda: confined.restrict(spec))
+        spec = Spec(level, layer, [project], [project], own_network=level == "namespaces")
+        syscalls.in_child(lambda: (confined.build(spec), seccomp.install()))
     finally:
         patches.remove(folder)

@@ -7,16 +7,18 @@ import re
 import socket
 import stat
 import struct
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from replaykit.sandbox.syscalls import AT_FDCWD, libc, syscall
 
-_MOUNTS, _IPC, _USER, _NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
+_TIME, _MOUNTS, _IPC, _USER, _NETWORK = 0x80, 0x20000, 0x8000000, 0x10000000, 0x40000000
+_MONOTONIC_CLOCKS = 1, 7
 _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
 _AT_RECURSIVE, _READ_ONLY = 0x8000, 1
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
-_SHARED_MEMORY = "/dev/shm/"
+SHARED_MEMORY = "/dev/shm/"
 
 
 def is_real_root() -> bool:
@@ -24,19 +26,39 @@ def is_real_root() -> bool:
     return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]
 
 
-def enter(layer: str, folders: Iterable[str], project: str, own_network: bool) -> int:
-    """Make everything read-only, and these folders private. Returns a descriptor of `layer`, which holds the writes."""
+def enter(layer: str, folders: Iterable[str], project: str, own_network: bool, clock: int | None = None) -> int:
+    """Make everything read-only, and these folders private. Returns a descriptor of `layer`, which holds the writes.
+
+    `clock` is what `time.monotonic_ns` is to go on from, for a process that joins these namespaces.
+    """
     _unshare(_MOUNTS | _IPC | (_NETWORK if own_network else 0))
+    if clock is not None:
+        libc("unshare", _TIME)
+        seconds, rest = divmod(clock - time.monotonic_ns(), 10**9)
+        Path("/proc/self/timens_offsets").write_text("".join(f"{n} {seconds} {rest}\n" for n in _MONOTONIC_CLOCKS))
     libc("mount", layer, layer, None, _BIND, None)
     _set_attributes("/", _AT_RECURSIVE, add=_READ_ONLY)
     _set_attributes(layer, 0, remove=_READ_ONLY)
-    if os.path.isdir(_SHARED_MEMORY) and not any(path.startswith(_SHARED_MEMORY) for path in (layer, project)):
-        libc("mount", "tmpfs", _SHARED_MEMORY, "tmpfs", 0, None)
+    if os.path.isdir(SHARED_MEMORY) and not any(path.startswith(SHARED_MEMORY) for path in (layer, project)):
+        libc("mount", "tmpfs", SHARED_MEMORY, "tmpfs", 0, None)
     descriptor = overlay_all(layer, folders, project)
     if own_network:
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     return descriptor
+
+
+def descriptors() -> list[int]:
+    """Of this process's namespaces, for another to `join`."""
+    names = ("user", "mnt", "net", "ipc", "time_for_children")
+    return [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in names]
+
+
+def join(user: int, *others: int) -> None:
+    """A user namespace can be joined from its parent, with no privilege, by the user who made it."""
+    is_own = os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user"))
+    for descriptor in others if is_own else (user, *others):
+        libc("setns", descriptor, 0)
 
 
 def enter_view(layer: str, folders: Iterable[str], project: str) -> list[str]:
@@ -60,10 +82,7 @@ def overlay_all(layer: str, folders: Iterable[str], project: str) -> int:
 
 def join_and_overlay(pid: int, layer: int, folder: str) -> None:
     """In a child of the monitor: make one more folder private for a process that is running."""
-    user, mounts = (os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt"))
-    if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
-        libc("setns", user, _USER)
-    libc("setns", mounts, _MOUNTS)
+    join(*(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")))
     overlay(layer, folder)
 
 

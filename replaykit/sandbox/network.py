@@ -61,7 +61,7 @@ class NetworkRules:
         self._spec, self._pid, self._allowed, self._refusals = spec, pid, allowed, refusals
         self._reach: Reach = "nothing"
         self._permitted: set[tuple[str, int]] = set()
-        self._has_listened = False
+        self.has_listened = False
         self._own: set[tuple[str, _Address]] = set()
         self._swapped: set[int] = set()
         self._unwatched: dict[int, str] = {}
@@ -101,7 +101,7 @@ class NetworkRules:
 
     def rule(self, call: Notification) -> int | None:
         """The error that the call is to end with, if it is not to go on."""
-        self._has_listened |= call.name == "listen"
+        self.has_listened |= call.name == "listen"
         if call.name == "listen" or (address := _address(call)) is None:
             return None
         protocol = os.getxattr(f"/proc/{call.thread}/fd/{call.integer(0)}", "system.sockprotoname")[:3].decode().lower()
@@ -166,7 +166,7 @@ class NetworkRules:
                 self._refusals[f"port {port}"] = Refusal("port", port, processes.command(call.thread))
 
     def _is_own(self, thread: int, address: _Address, protocol: str) -> bool:
-        if not address.is_local or (protocol == "tcp" and not self._has_listened):
+        if not address.is_local or (protocol == "tcp" and not self.has_listened):
             return False
         if (protocol, address) in self._own:
             return True

@@ -35,11 +35,17 @@ def kill_all(tag: int) -> None:
 def sockets(tag: int) -> Iterator[int]:
     """The inodes of the sockets that these processes have open."""
     for pid in tagged(tag):
-        with contextlib.suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if (target := os.readlink(f"/proc/{pid}/fd/{descriptor}")).startswith("socket:"):
-                        yield int(target[8:-1])
+        yield from (int(target[8:-1]) for target in open_files(pid).values() if target.startswith("socket:"))
+
+
+def open_files(pid: int) -> dict[int, str]:
+    """For each descriptor, a path, or a kind and an inode, as in `socket:[12]`."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                found[int(descriptor)] = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return found
 
 
 def lineage(thread: int) -> Iterator[int]:
