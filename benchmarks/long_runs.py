@@ -1,13 +1,20 @@
-"""How each command's cost grows with a run's length, net of what it costs on a run of a few steps."""
+"""How each command's cost grows with a run's length, net of start-up and of the program's own time."""
 
 import argparse
+import contextlib
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-SIZES = (6, 200, 2000)
+from replaykit import cli
+from replaykit.runner.checkpoints.keeper import NO_CHECKPOINT
+
+SIZES, PROMPTS = (6, 200, 2000), ("fixed", "changing")
 AGENT = """
 import json, sys, httpx, replaykit
 
@@ -51,52 +58,99 @@ COMMANDS = {
 RUNS_OF_THE_PROGRAM = {"replay": 1, "whatif": 3}
 
 
-def cost(folder: Path, *words: str) -> tuple[float, float]:
-    """CPU seconds, its children's included, and the largest process's megabytes."""
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"{' '.join(words)} exited with {process.returncode}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+class Cost(NamedTuple):
+    seconds: float
+    """Of CPU, its children's included."""
+    megabytes: float
+    """At the peak of its largest process."""
+
+    def less(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds - other.seconds, self.megabytes - other.megabytes)
 
 
-def measure(folder: Path, prompt: str, steps: int, names: list[str]) -> dict[str, tuple[float, float]]:
-    program, name = ["agent.py", str(steps), prompt], f"{prompt}-{steps}"
-    if not (folder / name).exists():
-        cost(folder, "-m", "replaykit", "record", "-o", f"{name}/run.jsonl", "--", sys.executable, *program)
-    own, found = cost(folder, *program)[0] if RUNS_OF_THE_PROGRAM.keys() & names else 0, {}
-    for command in names:
-        words = COMMANDS[command].format(run=f"{name}/run.jsonl", folder=name, steps=steps).split()
-        tries = []
-        for _ in range(1 if steps == SIZES[-1] else 3):
-            (folder / f"{name}.html").unlink(missing_ok=True)
-            tries.append(cost(folder, "-m", "replaykit", *words))
-        found[command] = min(tries)[0] - own * RUNS_OF_THE_PROGRAM.get(command, 0), min(tries)[1]
-    return found
+def in_child(work: Callable[[], object]) -> Cost:
+    if (pid := os.fork()) == 0:
+        status = 1
+        try:
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    _, status, usage = os.wait4(pid, 0)
+    if status:
+        raise RuntimeError("A command failed.")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def main(folder: Path, names: list[str]) -> None:
-    (folder / "pyproject.toml").touch()
-    if not (folder / "agent.py").exists():
-        (folder / "agent.py").write_text(AGENT)
-    print("| system prompt | command | CPU s at 200 steps | at 2,000 | ratio | MB at 200 | at 2,000 |")
-    print("| --- " * 7 + "|")
-    for prompt in ("fixed", "changing"):
-        few, short, long = (measure(folder, prompt, steps, names) for steps in SIZES)
-        for name in names:
-            seconds, megabytes = ([each[name][part] - few[name][part] for each in (short, long)] for part in (0, 1))
-            ratio = seconds[1] / max(seconds[0], 0.01)
-            figures = f"{seconds[0]:.2f} | {seconds[1]:.2f} | {ratio:.0f} | {megabytes[0]:.0f} | {megabytes[1]:.0f}"
-            print(f"| {prompt} | `{name}` | {figures} |", flush=True)
+def replaykit(words: str) -> None:
+    """In this process, whose imports are then done. Starting a new one takes longer than the command, and varies."""
+    sys.argv = ["replaykit", *words.split()]
+    with open(os.devnull, "w") as nothing, contextlib.redirect_stdout(nothing), contextlib.redirect_stderr(nothing):
+        try:
+            cli.main()
+        except SystemExit as ending:
+            if ending.code:
+                raise
+
+
+def measure(command: str, prompt: str, tries: int) -> list[Cost]:
+    """For each size, the least of so many tries, taken in turn."""
+
+    def run(steps: int) -> None:
+        name = f"{prompt}-{steps}"
+        replaykit(COMMANDS[command].format(run=f"{name}/run.jsonl", folder=name, steps=steps))
+        Path(f"{name}.html").unlink(missing_ok=True)
+
+    def cost(steps: int) -> Cost:
+        runs = RUNS_OF_THE_PROGRAM.get(command, 0)
+        own = in_child(lambda: python("agent.py", str(steps), prompt)).seconds if runs else 0
+        return in_child(lambda: run(steps)).less(Cost(runs * own, 0))
+
+    run(SIZES[0])
+    found = [[cost(steps) for steps in SIZES] for _ in range(tries)]
+    return [Cost(*map(min, zip(*costs, strict=True))) for costs in zip(*found, strict=True)]
+
+
+def python(*words: str) -> None:
+    subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+
+def main(commands: list[str], tries: int) -> None:
+    os.environ[NO_CHECKPOINT] = "1"  # A checkpoint's process is no child of the command, so its time would be missed.
+    Path("pyproject.toml").touch()
+    if not Path("agent.py").exists():
+        Path("agent.py").write_text(AGENT)
+    for prompt, steps in itertools.product(PROMPTS, SIZES):
+        if not Path(name := f"{prompt}-{steps}").exists():
+            python(
+                "-m",
+                "replaykit",
+                "record",
+                "-o",
+                f"{name}/run.jsonl",
+                "--",
+                sys.executable,
+                "agent.py",
+                str(steps),
+                prompt,
+            )
+    print("| system prompt | command | CPU s at 200 steps | at 2,000 | ratio | MB at 200 | at 2,000 | ratio |")
+    print("| --- " * 8 + "|")
+    for prompt, command in itertools.product(PROMPTS, commands):
+        few, *others = measure(command, prompt, tries)
+        short, long = (cost.less(few) for cost in others)
+        seconds = f"{short.seconds:.3f} | {long.seconds:.2f} | {long.seconds / short.seconds:.1f}"
+        megabytes = f"{short.megabytes:.1f} | {long.megabytes:.0f} | {long.megabytes / max(short.megabytes, 0.1):.1f}"
+        print(f"| {prompt} | `{command}` | {seconds} | {megabytes} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    parser.add_argument("--tries", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="a folder for the runs, which are used again if they are there")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (place := given.keep or Path(temporary)).mkdir(exist_ok=True)
-        main(place, given.commands)
+        with contextlib.chdir(place):
+            main(given.commands, given.tries)

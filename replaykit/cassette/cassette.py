@@ -30,9 +30,10 @@ class Step(Displayed):
         self.n, self.kind, self.name = start.n, start.kind, start.name
         self.agent, self.role = start.agent, start.role or "worker"
         self.parent, self.at, self.source_id = start.parent, start.at, start.source_id
-        self._texts, self._histories = texts, histories or Histories()
-        self._sent = texts.add(start.request)
-        self._asked = texts.add(start.asked.request) if start.asked else self._sent
+        self._texts, self._histories = texts, histories or Histories(texts)
+        self.text_number = texts.add(start.request)
+        """That of its request, as later requests' ranges name it."""
+        self._asked = texts.add(start.asked.request) if start.asked else self.text_number
 
     @property
     def status(self) -> Literal["ok", "error", "unfinished"]:
@@ -72,7 +73,7 @@ class Step(Displayed):
     def history(self) -> History | None:
         """A model call's request, for reading only. Unlike `request`, it takes no longer for being long."""
         api = APIS.get(self.start.api or "")
-        return self._histories.read(api, self._texts[self._sent]) if api else None
+        return self._histories.read(api, self.text_number) if api else None
 
     @property
     def usage(self) -> Usage | None:
@@ -87,8 +88,8 @@ class Step(Displayed):
         """What a model call cost, estimated where the server does not say. One that was refused cost nothing."""
         if (usage := self.usage) and usage.input and usage.output:
             return usage
-        if self.start.api in APIS and self.outcome and 200 <= (self.outcome.status or 0) < 300:
-            return common.usage_or_estimate(APIS[self.start.api], self.request, self.reply)
+        if self.outcome and 200 <= (self.outcome.status or 0) < 300 and (history := self.history):
+            return common.usage_or_estimate(history.api, history.request, self.reply, history.messages)
         return Usage(0, 0)
 
     @property
@@ -129,7 +130,7 @@ class Step(Displayed):
 
     @property
     def call(self) -> Call:
-        return self._as_call(self.start, self._texts[self._sent])
+        return self._as_call(self.start, self._texts[self.text_number])
 
     @property
     def asked(self) -> Call:
@@ -295,13 +296,15 @@ class Cassette(Displayed):
         return children
 
     def to_json(self, steps: list[Step] | None = None) -> dict[str, Any]:
+        return self.overview() | {"steps": [step.to_json() for step in steps or self.steps]}
+
+    def overview(self) -> dict[str, Any]:
         return {
             "complete": self.complete,
             "outcome": self.outcome,
             "output": self.output,
             "tags": self.tags,
             "uncaptured": [entry.model_dump(include={"kind", "name", "reason"}) for entry in self.uncaptured],
-            "steps": [step.to_json() for step in steps or self.steps],
         }
 
     def __repr__(self) -> str:

@@ -61,7 +61,8 @@ class _Reader:
         self._path = path
         self._number = 0
         self._torn = False
-        self._texts, self._histories = Texts(), Histories()
+        self._texts = Texts()
+        self._histories = Histories(self._texts)
         self._expanded = 0
         self._stdin: list[str] = []
 

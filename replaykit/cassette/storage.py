@@ -37,7 +37,7 @@ def new_file(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(descriptor, "wb") as file:
             yield file
-    except OSError:
+    except BaseException:
         os.unlink(path)
         raise
 

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
-from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.format import dumps
 from replaykit.engine import jsonpath
 from replaykit.engine.matching import Ignored
 from replaykit.providers import Json
@@ -182,17 +182,26 @@ class _Side:
         issued = [name for reply in replies for name in (reply.id, *(call.id for call in reply.tool_calls))]
         self._ids = {name for name in issued if name and len(name) > 5}
         self._ignored = Ignored(["seed"])
-        self._items: dict[str, Json] = {}
-        """By their text, the items of its conversations."""
+        self._items: dict[int, list[Json]] = {}
+        """By its text's number, the items of each of its latest requests."""
 
     def request(self, step: Step) -> Json:
         if not ((history := step.history) and history.key):
             return self._without_ids(self._ignored.comparable(step.call), step.kind == "model")
-        key, pieces = history.key, history.pieces
-        for piece in set(pieces).difference(self._items):
-            self._items[piece] = self._shared.setdefault(dumps(item := self._without_ids(parse(piece), True)), item)
-        rest = self._without_ids(self._ignored.without_noise(history.request | {key: None}), True)
-        return rest | {key: list(map(self._items.__getitem__, pieces))}
+        given, resent = history.request[history.key], history.resent_items
+        if resent and resent.source in self._items:
+            known = self._items[resent.source][resent.source_place : resent.source_end]
+            items = [*map(self._item, given[: resent.place]), *known, *map(self._item, given[resent.end :])]
+        else:
+            items = list(map(self._item, given))
+        self._items[history.number] = items
+        if len(self._items) > _CONVERSATIONS:
+            del self._items[next(iter(self._items))]
+        rest = self._without_ids(self._ignored.without_noise(history.request | {history.key: None}), True)
+        return rest | {history.key: items}
+
+    def _item(self, given: Json) -> Json:
+        return self._shared.setdefault(dumps(item := self._without_ids(given, True)), item)
 
     def _without_ids(self, value: Json, is_model: bool) -> Json:
         if isinstance(value, dict):
@@ -206,12 +215,19 @@ class _Side:
 
 
 _ISSUED = {"id", "call_id", "tool_call_id", "tool_use_id", "signature", "thoughtSignature", "encrypted_content"}
+_CONVERSATIONS = 64
 _WORD = re.compile(r"[\w-]{6,}")
 
 
+def _is_same_request(a: Step, b: Step) -> bool:
+    mine, theirs = a.history, b.history
+    if not (mine and theirs):
+        return a.call == b.call
+    return (mine.tail, mine.gaps, mine.texts) == (theirs.tail, theirs.gaps, theirs.texts)
+
+
 def _changes(left: _Side, right: _Side, a: Step, b: Step) -> Iterator[Change]:
-    same_request = a.call == b.call
-    requests = (None, None) if same_request else (left.request(a), right.request(b))
+    requests = (None, None) if _is_same_request(a, b) else (left.request(a), right.request(b))
     for part, sides in (("request", requests), ("result", (output_of(a), output_of(b)))):
         if part == "request" or json.dumps(sides[0]) != json.dumps(sides[1]):
             for found in jsonpath.differences(*sides):

@@ -275,7 +275,8 @@ class Editor:
 
     def edit_call(self, decision: Decision, asked: Call, agent: str) -> Decision | Stop:
         """The decision with its edits chosen, and those of its request made."""
-        position = self.positions.next(asked.name, agent, self._cues.take(asked, agent) if self._cues else None)
+        like = self._cues.take(asked, agent, decision.recorded_step) if self._cues else None
+        position = self.positions.next(asked.name, agent, like)
         for index, (edit, target) in enumerate(zip(self._plan.edits, self._targets, strict=True)):
             is_spent = self._plan.once and index in self.applied
             if is_spent or not target.selects(asked, decision.recorded_step, position):

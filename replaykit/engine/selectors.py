@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from replaykit.cassette.cassette import Cassette, Step
-from replaykit.cassette.histories import Histories
 from replaykit.cassette.interaction import Call
 from replaykit.errors import ReplaykitError
-from replaykit.providers import APIS
+from replaykit.providers import APIS, Message
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,29 @@ class Cues:
 
     def __init__(self, cassette: Cassette, first: int) -> None:
         """The steps before `first` are past."""
-        self._histories = Histories()
+        self._cues: dict[Step | None, tuple[str, ...]] = {}
         positions, found = Positions(), defaultdict(list)
         for step in cassette.steps:
             position = positions.next(step.name, step.agent)
             if step.start.api:
-                found[self._cue(step.asked, step.agent)].append(position if step.n >= first else None)
+                name = (step.start.asked or step.start).name
+                messages = _messages(step.asked) if step.start.asked else step.messages
+                self._cues[step] = _cue(name, step.agent, messages)
+                found[self._cues[step]].append(position if step.n >= first else None)
         self._positions = {cue: places[0] for cue, places in found.items() if len(places) == 1}
 
-    def take(self, call: Call, agent: str) -> Position | None:
-        return self._positions.pop(self._cue(call, agent), None) if call.api else None
+    def take(self, call: Call, agent: str, recorded_step: Step | None) -> Position | None:
+        if not call.api:
+            return None
+        return self._positions.pop(self._cues.get(recorded_step) or _cue(call.name, agent, _messages(call)), None)
 
-    def _cue(self, call: Call, agent: str) -> tuple[str, ...]:
-        messages = self._histories.read(APIS[call.api], call.body).messages if call.api in APIS else []
-        return call.name, agent, *(message.text for message in messages[-1:])
+
+def _messages(call: Call) -> list[Message]:
+    return APIS[call.api].messages(call.request) if call.api in APIS else []
+
+
+def _cue(name: str, agent: str, messages: list[Message]) -> tuple[str, ...]:
+    return name, agent, *(message.text for message in messages[-1:])
 
 
 class Selector:

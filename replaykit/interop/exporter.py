@@ -1,6 +1,7 @@
 """Write a run for other tools to read, or post it to a collector."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -40,24 +41,24 @@ def export(cassette: str | os.PathLike[str] | Cassette, out: str | os.PathLike[s
     run = cassette if isinstance(cassette, Cassette) else open_run(cassette)
     steps, shortened = run.steps, 0
     if to == "vcr":
-        data, steps = vcr.write(run)
-        if not steps:
+        if not (steps := list(filter(vcr.can_hold, steps))):
             raise ReplaykitError(f"{run.path} has no HTTP or model call, which is all that VCR holds. Use --to otlp.")
-        _save(data, out)
+        _save(vcr.write(steps), out)
     elif "://" in out:
         from replaykit.interop.spans import collector
 
-        spans = list(map(collector.fitted, otlp.spans_of(run)))
-        out, shortened = collector.post(spans, out), sum("droppedAttributesCount" in span for span in spans)
+        out, shortened = collector.post(otlp.spans_of(run), out)
+    elif out.endswith(_BINARY):
+        _save(map(otlp.as_protobuf, otlp.batches(otlp.spans_of(run))), out)
     else:
-        _save((otlp.as_protobuf if out.endswith(_BINARY) else otlp.as_json)(otlp.spans_of(run)), out)
+        _save(otlp.as_json(otlp.spans_of(run)), out)
     return Exported(out, to, len(steps), sorted(set(run.by_number) - {step.n for step in steps}), shortened)
 
 
-def _save(data: bytes, path: str) -> None:
+def _save(pieces: Iterable[bytes], path: str) -> None:
     try:
         with new_file(path) as file:
-            file.write(data)
+            file.writelines(pieces)
     except OSError as error:
         cause = "it exists, and is never overwritten" if os.path.lexists(path) else error.strerror
         raise ReplaykitError(f"Cannot write {path}: {cause}. Name another file with -o.") from None

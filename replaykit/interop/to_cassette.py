@@ -39,7 +39,7 @@ class Builder:
 
     def cassette(self, path: str) -> Cassette:
         """Build it in memory. Writing it and reading it back would take three times as long."""
-        redactor, texts, histories = self._redactor, Texts(), Histories()
+        redactor, histories = self._redactor, Histories(texts := Texts())
         header = self._header | {"id": self.id, "tags": redactor.value(self.trace.tags)}
         cassette = Cassette(path, schema.Header.model_validate(header | {"personal": redactor.rules()}))
         cassette.tags = dict(cassette.header.tags)

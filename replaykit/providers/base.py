@@ -5,9 +5,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from replaykit.providers import sse, urls
-from replaykit.providers.json_access import Json as Json, Object, array, at, obj, parse, present, string
+from replaykit.providers.json_access import Json as Json, Object, array, as_text, at, obj, parse, present, string
 
 Earlier = Callable[[str], tuple[Json, Json] | None]
 """Given the id of a reply, the request and reply bodies of that call, if they are known."""
@@ -31,6 +32,12 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None
     """For a `tool` message, the call that it answers."""
+
+    @cached_property
+    def size(self) -> int:
+        """Of its text and its calls, in bytes."""
+        said = self.text + "".join(call.name + as_text(call.arguments) for call in self.tool_calls)
+        return len(said.encode(errors="replace"))
 
 
 @dataclass(frozen=True)

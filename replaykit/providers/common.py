@@ -3,8 +3,9 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
-from replaykit.providers.base import Api, Earlier, Json, Reply, ToolCall, Usage
+from replaykit.providers.base import Api, Earlier, Json, Message, Reply, Usage
 from replaykit.providers.json_access import Object, array, as_text, at, first, integer, obj, objects, parse, string
 
 _REASONS = {
@@ -153,19 +154,14 @@ def chain(request: Json, previous: Callable[[Json], str], earlier: Earlier) -> l
     return list(reversed(calls.values()))
 
 
-def usage_or_estimate(api: Api, request: Json, reply: Reply) -> Usage:
+def usage_or_estimate(api: Api, request: Json, reply: Reply, messages: list[Message] | None = None) -> Usage:
     """A call's tokens. What the server did not count, as for many streams, is estimated from the text alone."""
     read, written = (reply.usage.input, reply.usage.output) if reply.usage else (0, 0)
     if not read:
-        said = (text for message in api.messages(request) for text in (message.text, *_spelled(message.tool_calls)))
-        read = _count([*said, as_text(api.tools(request) or "")])
-    return Usage(read, written or _count([reply.text, reply.thinking, *_spelled(reply.tool_calls)]))
+        said = sum(map(attrgetter("size"), api.messages(request) if messages is None else messages))
+        read = _tokens(said + Message("system", as_text(api.tools(request) or "")).size)
+    return Usage(read, written or _tokens(Message("assistant", reply.text + reply.thinking, reply.tool_calls).size))
 
 
-def _spelled(calls: Iterable[ToolCall]) -> list[str]:
-    return [call.name + as_text(call.arguments) for call in calls]
-
-
-def _count(texts: Iterable[str]) -> int:
-    size = sum(len(text.encode(errors="replace")) for text in texts)
+def _tokens(size: int) -> int:
     return -(-size // _BYTES_PER_TOKEN)

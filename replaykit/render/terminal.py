@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +36,20 @@ def suggest(commands: Mapping[str, Sequence[str]]) -> None:
 
 
 def print_json(data: dict[str, Any]) -> None:
-    print(json.dumps(_finite(data), indent=2 if sys.stdout.isatty() else None, default=str))
+    print(_as_json(data))
+
+
+def print_json_with(data: dict[str, Any], key: str, items: Iterable[Any]) -> None:
+    """With a last key whose items are made one by one, since together they may not fit in memory."""
+    opening, _, closing = _as_json(data | {key: []}).rpartition("[]")
+    print(f"{opening}[", end="")
+    for number, item in enumerate(items):
+        print(", " if number else "", _as_json(item), sep="", end="")
+    print(f"]{closing}")
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(_finite(value), indent=2 if sys.stdout.isatty() else None, default=str)
 
 
 def report(result: Any, as_json: bool, show: Callable[..., None], *more: object) -> None:

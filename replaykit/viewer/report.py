@@ -1,12 +1,10 @@
 """Write the page as one file, with every answer that it can ask for inside it."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from replaykit.cassette.cassette import Cassette
-from replaykit.cassette.delta.pack import Packer
 from replaykit.cassette.storage import new_file, open_file
 from replaykit.errors import CassetteError, ReplaykitError
 from replaykit.experiments.blame import Blame
@@ -19,6 +17,7 @@ from replaykit.viewer.answers import Answers
 from replaykit.viewer.questions import Question
 from replaykit.viewer.routes import Routes
 from replaykit.viewer.run_index import RunIndex, RunSummary
+from replaykit.viewer.snapshot import Snapshot
 
 _MOST_RUNS = 50
 _MOST_BYTES_OF_RUNS = 5 << 20
@@ -86,13 +85,21 @@ def write(path: str, site: Routes) -> None:
 
 
 def document(site: Routes) -> str:
-    # Each call repeats the conversation so far, so answers are stored as a cassette stores requests. As
-    # ASCII, because JavaScript counts other characters differently.
-    packer, paths, texts = Packer(), [], []
-    for path in _paths(site):
-        paths.append(path)
-        texts.append(packer.pack(_pieces(json.dumps(site.get(path), separators=(",", ":")))))
-    return page.render({"paths": paths, "texts": texts})[0]
+    snapshot, library = Snapshot(), site.library
+    for path in ("runs", "groups"):
+        snapshot.add(path, site.get(path))
+    kept = {entry.id: entry for entry in site.roots()}
+    waiting = [*kept.values()]
+    for entry in waiting:
+        base = f"runs/{entry.id}"
+        for path in (base, *(f"{base}/{part}" for part in ("answers", "texts", "handoffs", "diagnosis", "grounding"))):
+            snapshot.add(path, site.get(path))
+        snapshot.add_steps(f"{base}/steps", library.open(entry.id))
+        for fork in _examples(library, entry):  # Only now, since a run's answers bring their forks.
+            snapshot.add(path := f"{base}/diff/{fork.id}", site.get(path))
+            if fork.id not in kept:
+                waiting.append(kept.setdefault(fork.id, fork))
+    return page.render(snapshot.to_json())[0]
 
 
 def _size(file: str) -> int:
@@ -101,26 +108,6 @@ def _size(file: str) -> int:
             return opened.seek(0, os.SEEK_END)
     except (OSError, CassetteError):
         return 0  # The page will say why it could not be read.
-
-
-def _pieces(text: str) -> list[str]:
-    return text.replace("},", "}\0,").split("\0")
-
-
-def _paths(site: Routes) -> Iterator[str]:
-    """Each is to be read before the next is asked for, since a run's answers bring their forks."""
-    yield from ("runs", "groups")
-    library = site.library
-    kept = {entry.id: entry for entry in site.roots()}
-    waiting = [*kept.values()]
-    for entry in waiting:
-        base = f"runs/{entry.id}"
-        yield from (base, *(f"{base}/{part}" for part in ("answers", "texts", "handoffs", "diagnosis", "grounding")))
-        yield from (f"{base}/steps/{step.n}" for step in library.open(entry.id).steps)
-        for fork in _examples(library, entry):
-            yield f"{base}/diff/{fork.id}"
-            if fork.id not in kept:
-                waiting.append(kept.setdefault(fork.id, fork))
 
 
 def _examples(library: RunIndex, entry: RunSummary) -> list[RunSummary]:

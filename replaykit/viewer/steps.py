@@ -3,13 +3,17 @@
 import functools
 import itertools
 import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.format import dumps, parse
+from replaykit.cassette.histories import History, Stretch
 from replaykit.engine import jsonpath
 from replaykit.providers import Message
+from replaykit.providers.json_access import without
 from replaykit.render import step_text
 from replaykit.text import one_line
 from replaykit.viewer import values
@@ -45,8 +49,19 @@ def said(step: Step) -> str:
 
 
 def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
+    found = without_history(cassette, step)
+    shown = [as_shown(message) | found["marks"].get(place, {}) for place, message in enumerate(step.messages)]
+    if editable and shown:
+        _add_targets(step, shown)
+    request = dumps(step.request) if step.kind == "http" else step.call.body
+    return without(found, "marks") | {"messages": shown, "request": request or None}
+
+
+def without_history(cassette: Cassette, step: Step) -> dict[str, Any]:
+    """All but its request and its messages, which are mostly those of the call before. `marks` says which are new."""
     previous = _previous_call(cassette, step)
-    is_chat = bool(_messages(step) or step.text or step.tool_calls)
+    marks = _marks(_history(previous), _history(step))
+    is_chat = bool(step.messages or step.text or step.tool_calls)
     has_result = step.outcome is not None and not (step.error and step.result is None)
     has_request = not is_chat and step.kind != "database" and step.request is not None
     request = _value(step, "request") if has_request else None
@@ -54,10 +69,9 @@ def detail(cassette: Cassette, step: Step, editable: bool) -> dict[str, Any]:
     return {
         "n": step.n,
         "since": previous and previous.n,
-        "messages": _conversation(step, previous, editable),
+        "marks": marks,
         "reply": _reply(step) if is_chat and step.outcome else None,
         "error": step.error,
-        "request": (dumps(step.request) if step.kind == "http" else step.call.body) or None,
         "statement": _statement(step) if step.kind == "database" else None,
         "result": dumps(step.result) if has_result else None,
         "request_fields": request and request["fields"],
@@ -97,8 +111,8 @@ def _previous_call(cassette: Cassette, step: Step) -> Step | None:
     """The same agent's last model call: in this lane if there is one, since one agent may hold several talks."""
     if step.kind != "model":
         return None
-    latest = None
-    for other in reversed(cassette.steps[: cassette.steps.index(step)]):
+    latest, steps = None, cassette.steps
+    for other in map(steps.__getitem__, reversed(range(bisect_left(steps, step.n, key=lambda each: each.n)))):
         if other.kind == "model" and other.agent == step.agent:
             if other.start.lane == step.start.lane:
                 return other
@@ -107,43 +121,48 @@ def _previous_call(cassette: Cassette, step: Step) -> Step | None:
 
 
 @functools.lru_cache(maxsize=32)  # Each call is read once for itself, and once for the call after it.
-def _messages(step: Step | None) -> list[Message]:
-    return step.messages if step else []
+def _history(step: Step | None) -> History | None:
+    return step.history if step else None
 
 
-def _new(messages: list[Message], earlier: list[Message]) -> list[int]:
-    """The places of the messages that the earlier call did not send."""
-    pairs = enumerate(zip(messages, earlier, strict=False))
-    shared = next((index for index, (a, b) in pairs if a is not b and a != b), min(len(messages), len(earlier)))
-    # Most of those that were sent again are the same objects, which is quick to see.
-    then, now = set(map(id, earlier)), set(map(id, messages))
-    moved = {repr(message) for message in earlier[shared:] if id(message) not in now}
-    others = (index for index in range(shared, len(messages)) if id(messages[index]) not in then)
-    return [index for index in others if repr(messages[index]) not in moved]
-
-
-def _conversation(step: Step, previous: Step | None, editable: bool) -> list[dict[str, Any]]:
-    messages, earlier = _messages(step), _messages(previous)
-    shown = list(map(_message, messages))
-    for index in _new(messages, earlier):
-        shown[index]["new"] = True
+def _marks(before: History | None, now: History | None) -> dict[int, dict[str, Any]]:
+    """By their places, for the messages that the earlier call did not send."""
+    earlier, messages = before.messages if before else [], now.messages if now else []
+    marks: dict[int, dict[str, Any]] = {}
+    for place in _new(messages, earlier, now.resent if now else None):
+        marks[place] = {"new": True}
         # Some agents rewrite one long prompt instead of adding messages.
-        if index < len(earlier) and earlier[index].role == messages[index].role:
-            known, lines = set(earlier[index].text.split("\n")), messages[index].text.split("\n")
+        if place < len(earlier) and earlier[place].role == messages[place].role:
+            known, lines = set(earlier[place].text.split("\n")), messages[place].text.split("\n")
             if any(line.strip() and line in known for line in lines):
-                shown[index]["new_lines"] = [number for number, line in enumerate(lines) if line not in known]
-    if editable and messages:
-        places: dict[str, list[jsonpath.Path]] = {}
-        for path, value in jsonpath.leaves(step.request, ("request",)):
-            if isinstance(value, str) and value:
-                places.setdefault(value, []).append(path)
-        for message in shown:
-            if len(found := places.get(message["text"], [])) == 1:
-                message["target"] = jsonpath.spell(found[0])
-    return shown
+                marks[place]["new_lines"] = [number for number, line in enumerate(lines) if line not in known]
+    return marks
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _new(messages: list[Message], earlier: list[Message], resent: Stretch | None) -> Iterator[int]:
+    places: Iterable[int] = range(len(messages))
+    if resent and messages[resent.place : resent.end] == earlier[resent.source_place : resent.source_end]:
+        places = [*range(resent.place), *range(resent.end, len(messages))]
+        earlier = earlier[: resent.source_place] + earlier[resent.source_end :]
+    # Each earlier message accounts for one, so that what is said for a second time is new.
+    left = Counter(map(repr, earlier))
+    for place in places:
+        left[said := repr(messages[place])] -= 1
+        if left[said] < 0:
+            yield place
+
+
+def _add_targets(step: Step, shown: list[dict[str, Any]]) -> None:
+    places: dict[str, list[jsonpath.Path]] = {}
+    for path, value in jsonpath.leaves(step.request, ("request",)):
+        if isinstance(value, str) and value:
+            places.setdefault(value, []).append(path)
+    for message in shown:
+        if len(found := places.get(message["text"], [])) == 1:
+            message["target"] = jsonpath.spell(found[0])
+
+
+def as_shown(message: Message) -> dict[str, Any]:
     shown: dict[str, Any] = {"role": message.role, "text": message.text}
     if message.tool_calls:
         shown["calls"] = [{"name": call.name, "arguments": step_text.arguments(call)} for call in message.tool_calls]
@@ -151,7 +170,7 @@ def _message(message: Message) -> dict[str, Any]:
 
 
 def _reply(step: Step) -> dict[str, Any]:
-    shown = _message(Message("assistant", step.text or "", step.tool_calls))
+    shown = as_shown(Message("assistant", step.text or "", step.tool_calls))
     for call, value in zip(shown.get("calls", ()), values.of_tool_calls(step.tool_calls, step.result), strict=True):
         call["value"] = value
     return shown | {"thinking": step.thinking}

@@ -151,7 +151,7 @@ def test_a_busy_collector_is_tried_again_and_a_refused_batch_is_halved(tmp_path,
 def test_a_collector_that_stays_down_is_an_error_that_says_what_arrived(tmp_path, collector, pauses):
     collector.first_answers, collector.answer = [(413, b""), (200, b"")], (503, b"")
 
-    with pytest.raises(replaykit.ReplaykitError, match=r"(?s)answered 503.*2 of 5 spans had arrived"):
+    with pytest.raises(replaykit.ReplaykitError, match=r"(?s)answered 503.*2 spans had arrived"):
         export(saved(tmp_path, CHAT), collector.url, to="otlp")
     assert len(pauses) == 5
 

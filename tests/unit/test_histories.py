@@ -3,9 +3,18 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
+from replaykit.cassette.delta.pack import Packer, Texts
+from replaykit.cassette.delta.split import cut
 from replaykit.cassette.format import parse
 from replaykit.cassette.histories import Histories
 from replaykit.providers import APIS
+
+
+def read_all(api, requests):
+    texts, packer = Texts(), Packer()
+    numbers = [texts.add(packer.pack(cut(request))) for request in requests]
+    histories = Histories(texts)
+    return [histories.read(api, number) for number in numbers]
 
 
 def chat(n):
@@ -49,16 +58,15 @@ def test_a_growing_conversation_reads_as_it_would_whole(turn, key):
     requests += [{key: items[:n] + items[n + 7 :]} for n in range(12)]
 
     for api in APIS.values():
-        histories = Histories()
-        read = [histories.read(api, json.dumps(request)) for request in requests]
+        read = read_all(api, map(json.dumps, requests))
         assert [(each.request, each.messages) for each in read] == [(each, api.messages(each)) for each in requests]
 
 
 def test_a_message_that_is_sent_again_is_the_same_object_though_the_prompt_changes():
-    histories, items = Histories(), [item for n in range(6) for item in chat(n)]
+    items = [item for n in range(6) for item in chat(n)]
     requests = [{"messages": [{"role": "system", "content": str(n)}, *items[:n]]} for n in range(2, 13, 2)]
 
-    *_, before, last = (histories.read(APIS["openai-chat"], json.dumps(request)) for request in requests)
+    *_, before, last = read_all(APIS["openai-chat"], map(json.dumps, requests))
 
     assert all(old is new for old, new in zip(before.messages[3:], last.messages[3:-2], strict=True))
 
@@ -68,9 +76,25 @@ ITEMS = st.lists(
 )
 
 
-@given(st.lists(st.tuples(ITEMS, st.sampled_from([",", " , "]), st.sampled_from(["}", " } ", "},", ', "input": 1}']))))
-def test_any_text_is_parsed_as_it_would_be_alone(requests):
-    histories = Histories()
+@given(
+    st.lists(
+        st.tuples(ITEMS, st.sampled_from([",", " , "]), st.sampled_from(["}", " } ", "},", ', "input": 1}', "}\0"]))
+    ),
+    st.randoms(),
+)
+def test_any_text_is_parsed_as_it_would_be_alone_wherever_its_ranges_fall(requests, chance):
+    texts, written = Texts(), []
+    histories = Histories(texts)
     for items, comma, ending in requests:
-        text = f'{{"input": [{comma.join(items)}]{ending}'
-        assert histories.read(APIS["openai-chat"], text).request == parse(text)
+        rest = text = f'{{"{chance.choice(["input", "input", "messages", "other"])}": [{comma.join(items)}]{ending}'
+        parts = []
+        while rest:
+            part, rest = rest[: (size := chance.randint(1, 30))], rest[size:]
+            found = [(n, at, at + len(part)) for n, old in enumerate(written) if (at := old.find(part)) >= 0]
+            parts.append(chance.choice(found) if found else part)
+        written.append(text)
+        texts.add(parts)
+
+    for number, text in enumerate(written):
+        history = histories.read(APIS["openai-chat"], number)
+        assert (history.request, history.text(0, len(text))) == (parse(text), text)

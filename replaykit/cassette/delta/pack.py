@@ -6,9 +6,11 @@ cut only after a JSON object, a line or a sentence, which keeps every word whole
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import TypeVar
 
 from replaykit.cassette.delta.split import Recent
 
+T = TypeVar("T")
 Range = tuple[int, int, int]
 Part = str | Range
 """New text, or the number of an earlier text with a start and an end in it."""
@@ -129,6 +131,21 @@ class Texts:
         self.lengths.append(length)
         return number
 
+    def parts(self, number: int) -> list[Part]:
+        """With ranges that follow each other in one text joined."""
+        joined: list[Part] = []
+        for part in self._parts[number]:
+            last = joined[-1] if joined else ""
+            if not (isinstance(part, str) or isinstance(last, str)) and (last[0], last[2]) == (part[0], part[1]):
+                joined[-1] = (part[0], last[1], part[2])
+            else:
+                joined.append(part)
+        return joined
+
+    def still_needed(self, by_number: dict[int, T], after: int) -> dict[int, T]:
+        """What belongs to the texts into which some later one points."""
+        return {number: kept for number, kept in by_number.items() if self._last_use[number] > after}
+
     def __getitem__(self, wanted: int) -> str:
         written = dict(self._written)  # A copy, so that threads may read at once.
         missing, pending = set(), [wanted]
@@ -139,7 +156,7 @@ class Texts:
         for number in sorted(missing):
             parts = self._parts[number]
             text = "".join(p if isinstance(p, str) else written[p[0]][p[1] : p[2]] for p in parts)
-            written = self._with(written, number, text)
+            written = self.still_needed(written, number) | {number: text}
         self._written = written
         return written[wanted]
 
@@ -153,13 +170,9 @@ class Texts:
                 if not text.startswith(stretch, at):
                     return False
                 at += len(stretch)
-        self._written = self._with(self._written, number, text)
+        self._written = self.still_needed(self._written, number) | {number: text}
         return True
 
     def _stretches(self, number: int, start: int, end: int) -> Iterator[str]:
         text = self._written.get(number) or self[number]
         return (text[at : min(end, at + _STRETCH)] for at in range(start, end, _STRETCH))
-
-    def _with(self, written: dict[int, str], number: int, text: str) -> dict[int, str]:
-        """This text, and those that later ones still need."""
-        return {n: kept for n, kept in written.items() if self._last_use[n] > number} | {number: text}

@@ -57,7 +57,7 @@ def show(
     cassette = open_run(file)
     steps = None if step is None else Selector(step, cassette).recorded()
     if as_json:
-        terminal.print_json(cassette.to_json(steps))
+        terminal.print_json_with(cassette.overview(), "steps", (each.to_json() for each in steps or cassette.steps))
         return
     from replaykit.render.reports import show as timeline
 

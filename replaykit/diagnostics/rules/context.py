@@ -101,8 +101,7 @@ def _lists_in(text: str) -> list[list[str]]:
 
 def ignored_corrections(run: Transcript) -> Iterator[Finding]:
     for turn in run.turns:
-        remark = next((message.text for message in reversed(turn.messages) if message.role == "user"), "")
-        if not (turn.calls and len(remark) < 2000):
+        if not (turn.calls and len(remark := turn.last_remark) < 2000):
             continue
         for fixed in _CORRECTION.finditer(remark):
             given = {str(leaf) for call in turn.calls for leaf in scalars(call.arguments)}

@@ -25,6 +25,7 @@ WRONG_REFERENCE = FindingType("wrong-reference", "Tool Output Misinterpretation"
 
 _ILLUSTRATION = re.compile(r"e\.g\.|\b(?:example|such as|for instance|like|if)\b", re.I)
 _SETTING = re.compile(r"limit|max|size|timeout|offset|radius|count|top|page|port|width|height|length|seed|line", re.I)
+_DIGIT = re.compile(r"\d")
 _FEW_OPERANDS = 16
 _RECENT = 40
 _PAGE = 1 << 15
@@ -37,22 +38,27 @@ class _SeenText:
         self._texts: dict[str, None] = {}
         self._pages = [""]
         """The texts in lower case, joined, since one search of a long text is quicker than many of short ones."""
+        self._pages_of_codes = [""]
+        """Likewise, only the words with a digit, which are all that most values need be looked for in."""
 
     def add(self, text: str) -> None:
         if text not in self._texts:
             self._texts[text] = None
-            if len(self._pages[-1]) > _PAGE:
-                self._pages.append("")
-            self._pages[-1] += f"{text.casefold()}\0"
+            codes = filter(_DIGIT.search, dict.fromkeys((folded := text.casefold()).split()))
+            for pages, words in ((self._pages, folded), (self._pages_of_codes, " ".join(codes))):
+                if len(pages[-1]) > _PAGE:
+                    pages.append("")
+                pages[-1] += f"{words}\0"
 
     def newest(self) -> list[str]:
         return list(islice(reversed(self._texts), _RECENT))
 
     def has(self, value: Value) -> bool:
         spelled = re.sub(r"^[^\w]+", "", value.text.casefold())
+        pages = self._pages_of_codes if _DIGIT.search(spelled) and len(spelled.split()) == 1 else self._pages
         if isinstance(value, Identifier):
-            return any(spelled in text for text in reversed(self._pages))
-        holders = (text for text in reversed(self._pages) if spelled in text)
+            return any(spelled in text for text in reversed(pages))
+        holders = (text for text in reversed(pages) if spelled in text)
         if any(re.search(rf"(?<![\d.-]){re.escape(spelled)}(?!\w|\.\d)", text) for text in holders):
             return True
         return any(_covers(value, other) for text in reversed(self._texts) for other in values_in(text))
@@ -166,8 +172,8 @@ def wrong_references(run: Transcript) -> Iterator[Finding]:
         record, entry = (obj(parse(found.text)) for found in (earlier, seen))
         for name in record.keys() & entry.keys():
             is_other = entry[name] == key and isinstance(record[name], str) and key not in earlier.text
-            was_asked = any(key.lower() in message.text.lower() for message in turn.messages if message.role == "user")
+            asked = (key.lower() in message.text.lower() for message in turn.messages if message.role == "user")
             is_follow_up = bool(turn.messages) and turn.messages[-1].role == "tool"
-            if is_other and is_follow_up and not was_asked and record[name] not in obj(earlier.arguments).values():
+            if is_other and is_follow_up and record[name] not in obj(earlier.arguments).values() and not any(asked):
                 summary = f"Step {earlier.step.n} gave {name} {record[name]!r}, but it looked up {key!r}."
                 yield WRONG_REFERENCE.at(turn.step, summary, as_text(seen.arguments), tool=seen.name)

@@ -14,6 +14,7 @@ from functools import cached_property
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.diagnostics.roles import Roles
 from replaykit.diagnostics.transcript import outcomes, prose
+from replaykit.diagnostics.transcript.conversation import Conversation
 from replaykit.diagnostics.transcript.outcomes import failure_in
 from replaykit.engine.jsonpath import scalars
 from replaykit.providers import Json, Message, ToolCall
@@ -32,7 +33,9 @@ class Turn:
 
     step: Step
     role: str
-    messages: list[Message]
+    messages: Conversation
+    roles: str
+    """As `History.roles`."""
     tools: dict[str, Json]
     settings: dict[str, Json]
     """The rest of its request."""
@@ -106,11 +109,15 @@ class Turn:
     @cached_property
     def instructions(self) -> list[str]:
         """The system prompt, the task, and the newest message if it is a user's."""
-        users = [message for message in self.messages if message.role == "user"]
-        chosen = [message for message in self.messages if message.role == "system"] + users[:1]
-        if len(users) > 1 and self.messages[-1] is users[-1]:
-            chosen.append(users[-1])
-        return [message.text for message in chosen]
+        places = [*(found.start() for found in re.finditer("s", self.roles)), self.roles.find("u")]
+        if self.roles.endswith("u"):
+            places.append(len(self.roles) - 1)
+        return [self.messages[place].text for place in dict.fromkeys(places) if place >= 0]
+
+    @property
+    def last_remark(self) -> str:
+        """What the user said last."""
+        return self.messages[place].text if (place := self.roles.rfind("u")) >= 0 else ""
 
 
 @dataclass(eq=False)
@@ -173,8 +180,8 @@ class Transcript:
         self.by_agent: dict[str, list[Turn]] = {}
         self.events: list[Turn | Observation] = []
         self._roles = roles or Roles(cassette, {}, {})
-        self._sent: set[int] = set()
-        """The ids of the turns' messages. One that is sent again is mostly the same object."""
+        self._sent: dict[int, Conversation] = {}
+        """By the number of each turn's request."""
         self._unanswered: deque[Turn] = deque(maxlen=_OPEN_TURNS)
         for step in cassette.steps:
             if step.kind == "model":
@@ -209,10 +216,9 @@ class Transcript:
         return said if said and (not output or said in output) else output
 
     def _add_reply(self, step: Step) -> None:
-        request, messages, tools = (
-            history.request if (history := step.history) else step.request,
-            step.messages,
-            step.tools,
+        history = step.history
+        request, messages, roles = (
+            (history.request, history.messages, history.roles) if history else (step.request, [], "")
         )
         text, before = step.text or "", self.turns[-1] if self.turns else None
         if before and before.agent != step.agent and _PROGRAM_OUTPUT.match(text):
@@ -225,9 +231,11 @@ class Transcript:
             if (answers := _answers_to(waiting, messages)) is not None:
                 self._unanswered.remove(waiting)
                 self._add_answers(step, waiting, answers)
-        turn = Turn(step, self._roles.of(step).name, messages, tools, without(request, *_HISTORY), text)
-        turn.news = [message for message in messages if id(message) not in self._sent]
-        self._sent.update(map(id, turn.news))
+        resent = history.resent if history else None
+        source = self._sent.get(resent.source) if resent else None
+        self._sent[step.text_number] = sent = Conversation(messages, resent, source)
+        turn = Turn(step, self._roles.of(step).name, sent, roles, step.tools, without(request, *_HISTORY), text)
+        turn.news = messages[: resent.place] + messages[resent.end :] if resent and source else messages
         turn.has_hosted_tools = any(
             _HOSTED.search(f"{at(tool, 'type')} {[*tool]}") for tool in objects(at(request, "tools"))
         )

@@ -4,12 +4,13 @@ import contextlib
 import json
 import re
 import zlib
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from types import SimpleNamespace
 from typing import Any
 
 from replaykit.capture.http import classify
-from replaykit.cassette.cassette import Cassette, Step
+from replaykit.cassette.cassette import Step
 from replaykit.cassette.delta.split import Cutter
 from replaykit.cassette.format import MAX_BODY, MAX_NESTING, to_bytes
 from replaykit.cassette.interaction import Call, Headers, Outcome
@@ -24,6 +25,7 @@ MAX_EXPANSION = 10
 
 _INTERACTIONS = re.compile(r"^[\"']?(?:interactions|requests)[\"']?:", re.M)
 _OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
+_OPENING = "interactions:\n"
 _CHAT_URL = "https://api.openai.com/v1/chat/completions"
 
 
@@ -59,29 +61,41 @@ def read(record: Json, file: TraceFile) -> Trace | None:
     return Trace("vcr", "", [given(next(asked, "")), *tool_pairing.completed(entries, {})], output=last_reply(entries))
 
 
-def write(cassette: Cassette) -> tuple[bytes, list[Step]]:
-    """The file, and the steps in it: those that went over HTTP and were answered."""
-    from vcr.request import Request
+def can_hold(step: Step) -> bool:
+    """Whether it went over HTTP and was answered."""
+    return bool(step.outcome and step.outcome.status and not step.incomplete)
+
+
+def write(steps: Iterable[Step]) -> Iterator[bytes]:
+    """The file, one interaction at a time, since each holds its whole conversation."""
     from vcr.serialize import serialize
     from vcr.serializers import yamlserializer
 
-    steps, requests, responses = [], [], []
-    for step in cassette.steps:
-        if (outcome := step.outcome) and outcome.status and not step.incomplete:
-            call, has_events = step.asked, step.kind == "model" and event_stream.is_in(outcome.headers)
-            body = b"".join(event_stream.to_frames(outcome.chunks) if has_events else outcome.chunks)
-            headers = dict(call.headers) or ({"content-type": "application/json"} if call.kind == "model" else {})
-            # vcrpy has an absent body as empty under httpx and as None elsewhere, and tells the two apart.
-            sent = to_bytes(call.body, call.binary) or (b"" if "httpx" in headers.get("user-agent", "") else None)
-            requests.append(Request(call.method or "POST", call.url or _CHAT_URL, sent, headers))
-            received: dict[str, list[str]] = {}
-            for name, value in _without_framing(outcome.headers):
-                received.setdefault(name, []).append(value)
-            phrase = next((status.phrase for status in HTTPStatus if status == outcome.status), "")
-            status = {"code": outcome.status, "message": phrase}
-            responses.append({"status": status, "headers": received, "body": {"string": body}})
-            steps.append(step)
-    return serialize({"requests": requests, "responses": responses}, yamlserializer).encode(), steps
+    yield _OPENING.encode()
+    closing = ""
+    for step in steps:
+        whole = serialize(_interaction(step), yamlserializer).removeprefix(_OPENING)
+        interaction, key, version = whole.rpartition("version:")
+        closing = key + version
+        yield interaction.encode()
+    yield closing.encode()
+
+
+def _interaction(step: Step) -> dict[str, list[Any]]:
+    from vcr.request import Request
+
+    call, outcome = step.asked, step.outcome or Outcome()
+    has_events = step.kind == "model" and event_stream.is_in(outcome.headers)
+    body = b"".join(event_stream.to_frames(outcome.chunks) if has_events else outcome.chunks)
+    headers = dict(call.headers) or ({"content-type": "application/json"} if call.kind == "model" else {})
+    # vcrpy has an absent body as empty under httpx and as None elsewhere, and tells the two apart.
+    sent = to_bytes(call.body, call.binary) or (b"" if "httpx" in headers.get("user-agent", "") else None)
+    received: dict[str, list[str]] = {}
+    for name, value in _without_framing(outcome.headers):
+        received.setdefault(name, []).append(value)
+    phrase = next((status.phrase for status in HTTPStatus if status == outcome.status), "")
+    response = {"status": {"code": outcome.status, "message": phrase}, "headers": received, "body": {"string": body}}
+    return {"requests": [Request(call.method or "POST", call.url or _CHAT_URL, sent, headers)], "responses": [response]}
 
 
 def _paired(record: Json) -> list[Object] | None:

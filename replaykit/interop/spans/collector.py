@@ -2,22 +2,19 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from replaykit.cassette.format import dumps
 from replaykit.errors import ReplaykitError
 from replaykit.interop.spans import export, otlp
 from replaykit.interop.spans.span import number
 from replaykit.providers.json_access import Object, at, parse
-from replaykit.text import one_line
+from replaykit.text import one_line, plural
 
 MAX_REQUEST = 20 << 20
 """The OpenTelemetry Collector's default `max_request_body_size`."""
-BATCH = 3 << 20
-"""Well under that, because a collector often passes a batch on over gRPC, whose default limit is 4 MiB."""
 
 _ENVELOPE = 1 << 10
 _RETRIED = (429, 502, 503, 504)
@@ -25,57 +22,39 @@ _PAUSES = (0.25, 0.5, 1, 2, 4)
 _LONGEST_PAUSE = 60
 
 
-def post(spans: list[Object], url: str) -> str:
-    """Post the spans, and return the endpoint without any credentials that its URL held."""
-    shown, sent = "that URL", 0
+def post(spans: Iterable[Object], url: str) -> tuple[str, int]:
+    """Returns the endpoint without any credentials that its URL held, and how many spans had to be shortened."""
+    shown, sent, shortened = "that URL", 0, 0
     try:
         parts = urlsplit(url)
         parts = parts._replace(path=parts.path if parts.path.strip("/") else "/v1/traces")
         shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
         with httpx.Client(headers=_headers(), timeout=30) as client:
             rejected = 0
-            for batch in _batches(spans):
+            for batch in export.batches(map(fitted, spans)):
+                shortened += sum("droppedAttributesCount" in span for span in batch)
                 for count, response in _send(client, parts.geturl(), batch):
                     if not response.is_success:
-                        raise ReplaykitError(_refusal(shown, response) + _progress(sent, spans))
+                        raise ReplaykitError(_refusal(shown, response) + _progress(sent))
                     sent += count
                     rejected += _rejected(response)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise ReplaykitError(
-            f"Cannot post to {shown}: {error}. Is an OTLP/HTTP receiver there, often on port 4318?"
-            + _progress(sent, spans)
+            f"Cannot post to {shown}: {error}. Is an OTLP/HTTP receiver there, often on port 4318?" + _progress(sent)
         ) from None
     if rejected:
-        raise ReplaykitError(f"{shown} rejected {rejected} of {len(spans)} spans. Look in its log for the reason.")
-    return shown
+        raise ReplaykitError(f"{shown} rejected {rejected} of {sent} spans. Look in its log for the reason.")
+    return shown, shortened
 
 
 def fitted(span: Object) -> Object:
     """The span itself if one request can hold it. Else a copy without its largest attributes."""
-    while _size(span) > MAX_REQUEST - _ENVELOPE and span["attributes"]:
+    while export.size_of(span) > MAX_REQUEST - _ENVELOPE and span["attributes"]:
         # Other tools read the conventions' attributes, so replaykit's own copy of the step goes first.
-        largest = max(span["attributes"], key=lambda item: (item["key"] == export.STEP, _size(item)))
+        largest = max(span["attributes"], key=lambda item: (item["key"] == export.STEP, export.size_of(item)))
         kept = [item for item in span["attributes"] if item is not largest]
         span = span | {"attributes": kept, "droppedAttributesCount": span.get("droppedAttributesCount", 0) + 1}
     return span
-
-
-def _batches(spans: list[Object]) -> Iterator[list[Object]]:
-    batch: list[Object] = []
-    room = BATCH
-    for span in spans:
-        size = _size(span)
-        if batch and size > room:
-            yield batch
-            batch, room = [], BATCH
-        batch.append(span)
-        room -= size
-    yield batch
-
-
-def _size(value: Object) -> int:
-    """Its size as JSON, which is never smaller than protobuf."""
-    return len(dumps(value).encode()) + 1
 
 
 def _send(client: httpx.Client, url: str, batch: list[Object]) -> Iterator[tuple[int, httpx.Response]]:
@@ -93,7 +72,7 @@ def _with_retries(client: httpx.Client, url: str, batch: list[Object]) -> httpx.
         otlp.message_class()
         body, kind = export.as_protobuf(batch), "application/x-protobuf"  # Some backends take nothing else.
     except ReplaykitError:
-        body, kind = export.as_json(batch), "application/json"
+        body, kind = b"".join(export.as_json(batch)), "application/json"
     request = client.build_request("POST", url, content=body, headers={"content-type": kind})
     for pause in _PAUSES:
         try:
@@ -123,8 +102,8 @@ def _refusal(shown: str, response: httpx.Response) -> str:
     return f"{shown} answered {response.status_code}: {one_line(response.text, 200)}\n{advice}"
 
 
-def _progress(sent: int, spans: list[Object]) -> str:
-    return f"\n{sent:,} of {len(spans):,} spans had arrived. Another export gives them the same ids." if sent else ""
+def _progress(sent: int) -> str:
+    return f"\n{plural(sent, 'span')} had arrived. Another export gives them the same ids." if sent else ""
 
 
 def _rejected(response: httpx.Response) -> int:

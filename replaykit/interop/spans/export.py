@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from pydantic import BaseModel
@@ -20,6 +20,9 @@ from replaykit.providers.json_access import Object, as_text, obj, present
 from replaykit.version import __version__
 
 STEP, RUN = "replaykit.step", "replaykit.run"
+BATCH = 3 << 20
+"""A collector often passes a batch on over gRPC, whose default limit is 4 MiB."""
+
 _INTERNAL, _CLIENT = 1, 3
 _PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gen_ai", "bedrock": "aws.bedrock", "ollama": "ollama"}
 _IDS = ("traceId", "spanId", "parentSpanId")
@@ -38,14 +41,17 @@ class _Step(BaseModel, defer_build=True):
     end: schema.End | None
 
 
-def spans_of(cassette: Cassette) -> list[Object]:
-    """A span for the run, one for each stretch of an agent's work, and one for each step."""
+def spans_of(cassette: Cassette) -> Iterator[Object]:
+    """A span for the run, one for each step, and one for each stretch of an agent's work.
+
+    They are made one by one, since each holds its whole conversation, and together they can be gigabytes.
+    """
     ids = _span_ids(cassette)
     root = _digest(cassette, "run")[:16]
     ending = max([cassette.finish.time if cassette.finish else 0, *map(_end, cassette.steps)])
     facts: Object = {"gen_ai.operation.name": "invoke_workflow", RUN: _describe_run(cassette)}
     failure = ((cassette.finish and cassette.finish.error) or "the run failed") if cassette.outcome == "fail" else None
-    spans = [_span(cassette, root, None, "invoke_workflow", (0, ending), facts, failure)]
+    yield _span(cassette, root, None, "invoke_workflow", (0, ending), facts, failure)
     stretches: dict[tuple[str, str], list[Step]] = {}
     for step in cassette.steps:
         above = ids[step.parent] if step.parent else root
@@ -55,27 +61,47 @@ def spans_of(cassette: Cassette) -> list[Object]:
         name, facts = _described(step)
         facts |= {"error.type": _error_type(step), STEP: _describe_step(step)}
         span = _span(cassette, ids[step.n], above, name, (step.start.time, _end(step)), facts, step.error)
-        spans.append(span | {"kind": _CLIENT if step.kind in ("model", "http", "database") else _INTERNAL})
+        yield span | {"kind": _CLIENT if step.kind in ("model", "http", "database") else _INTERNAL}
     for (above, agent), steps in stretches.items():
         facts = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
         times = min(step.start.time for step in steps), max(map(_end, steps))
-        spans.append(
-            _span(cassette, _digest(cassette, above, agent)[:16], above, f"invoke_agent {agent}", times, facts)
-        )
-    return spans
+        yield _span(cassette, _digest(cassette, above, agent)[:16], above, f"invoke_agent {agent}", times, facts)
 
 
-def as_json(spans: list[Object]) -> bytes:
-    return dumps(_request(spans)).encode() + b"\n"
+def as_json(spans: Iterable[Object]) -> Iterator[bytes]:
+    opening, _, closing = dumps(_request([])).encode().rpartition(b"[]")
+    yield opening + b"["
+    for number, span in enumerate(spans):
+        yield (b"," if number else b"") + dumps(span).encode()
+    yield b"]" + closing + b"\n"
 
 
 def as_protobuf(spans: list[Object]) -> bytes:
+    """Several of these, one after another, read as one request with all their spans."""
     message = otlp.message_class()()
     from google.protobuf import json_format
 
     # OTLP's JSON writes ids in hex, where protobuf's own mapping has base64.
     mapped = [s | {key: base64.b64encode(bytes.fromhex(s[key])).decode() for key in _IDS if key in s} for s in spans]
     return bytes(json_format.ParseDict(_request(mapped), message).SerializeToString())
+
+
+def batches(spans: Iterable[Object]) -> Iterator[list[Object]]:
+    batch: list[Object] = []
+    room = BATCH
+    for span in spans:
+        size = size_of(span)
+        if batch and size > room:
+            yield batch
+            batch, room = [], BATCH
+        batch.append(span)
+        room -= size
+    yield batch
+
+
+def size_of(value: Object) -> int:
+    """Its size as JSON, which is never smaller than protobuf."""
+    return len(dumps(value).encode()) + 1
 
 
 def _request(spans: list[Object]) -> Object:

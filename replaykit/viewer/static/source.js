@@ -8,7 +8,7 @@ const RETRY_MS = 1000;
 const UNREACHABLE = [502, 503, 504];
 
 const snapshot = JSON.parse(byId("snapshot").textContent);
-const places = new Map(snapshot?.paths.map((path, index) => [path, index]));
+const places = new Map(Object.entries(snapshot?.answers ?? {}));
 
 export const isLive = !snapshot;
 
@@ -18,7 +18,7 @@ export const holds = (run) => isLive || places.has(`runs/${run}`);
 /** It waits for the viewer to be reached, however long that takes. */
 export async function get(path) {
   if (!isLive) {
-    if (places.has(path)) return JSON.parse(expand(places.get(path)));
+    if (places.has(path)) return withHistory(JSON.parse(textAt(places.get(path))));
     throw Object.assign(new Error(`This report does not hold ${path}.`), { isNotFound: true });
   }
   for (;;) {
@@ -53,26 +53,42 @@ function read({ response, text }) {
   throw Object.assign(new Error(isExplained ? JSON.parse(text).error : text), { isNotFound: response.status === 404 });
 }
 
-/** A text is a list of parts: new text, or [an earlier text, start, end]. Chains are too long to recurse on. */
-function expand(number) {
+/** A step's request and messages are stored apart from it. */
+function withHistory(answer) {
+  if (!answer?.stored) return answer;
+  const { stored, marks, ...step } = answer;
+  const numbers = expand(snapshot.conversations, stored.conversation, (number) => [number]).flat();
+  const messages = numbers.map((number, place) => ({ ...JSON.parse(textAt(number)), ...marks[place] }));
+  return { ...step, messages, request: textAt(stored.request) || null };
+}
+
+function textAt(number) {
+  // Python counts a character as one where JavaScript counts two.
+  const characters = (text) => (/[\ud800-\udbff]/.test(text) ? [...text] : text);
+  const pieces = expand(snapshot.texts, number, characters);
+  return pieces.map((piece) => (Array.isArray(piece) ? piece.join("") : piece)).join("");
+}
+
+/** Each of `lists` has parts: something new, or [an earlier one, start, end]. Chains are too long to recurse on. */
+function expand(lists, number, asSequence) {
   const pieces = [];
   const pending = [[number, 0, Infinity]];
   while (pending.length) {
     const next = pending.pop();
-    if (typeof next === "string") pieces.push(next);
-    else for (const part of partsWithin(...next).reverse()) pending.push(part);
+    if (next.piece) pieces.push(next.piece);
+    else for (const part of partsWithin(lists[next[0]], next[1], next[2], asSequence).reverse()) pending.push(part);
   }
-  return pieces.join("");
+  return pieces;
 }
 
-function partsWithin(number, start, end) {
+function partsWithin(parts, start, end, asSequence) {
   const found = [];
   let at = 0;
-  for (const part of snapshot.texts[number]) {
-    const isNew = typeof part === "string";
-    const length = isNew ? part.length : part[2] - part[1];
+  for (const part of parts) {
+    const fresh = Array.isArray(part) ? null : asSequence(part);
+    const length = fresh === null ? part[2] - part[1] : fresh.length;
     const [from, to] = [Math.max(start - at, 0), Math.min(end - at, length)];
-    if (from < to) found.push(isNew ? part.slice(from, to) : [part[0], part[1] + from, part[1] + to]);
+    if (from < to) found.push(fresh ? { piece: fresh.slice(from, to) } : [part[0], part[1] + from, part[1] + to]);
     if ((at += length) >= end) break;
   }
   return found;
