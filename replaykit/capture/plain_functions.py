@@ -40,6 +40,8 @@ _PLACE, _IS_GUESS = "__replaykit_place__", "__replaykit_guess__"
 def find(run: Run, offered: Mapping[str, Json]) -> None:
     """Capture the user's functions that are named like these tools."""
     run.tools.note_offered(offered)
+    if not offered:
+        return
     around = functools.cache(tool_lookup.Surroundings)
     for name in offered:
         # The search reads objects that other threads may be changing. What it misses is listed.

@@ -11,11 +11,13 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from replaykit.cassette.delta.pack import Texts
 from replaykit.providers import Api, Json, Message
 from replaykit.providers.json_access import parse, without
+
+T = TypeVar("T")
 
 _CONVERSATION = ("messages", "input", "contents")
 _SPACE = re.compile(r"[ \t\n\r]*")
@@ -190,10 +192,10 @@ def _add(history: History, gap: str, text: str, at: int, stretches: Iterator[tup
         history.resent_items = Stretch(len(items), last - first, earlier.number, first)
     if last - first > len(items):
         history.ends, history.origin = _shifted(history.ends, history.origin - origin), origin
-    items += earlier.request[earlier.key][first:last]
-    history.gaps += earlier.gaps[first + 1 : last]
-    history.texts += earlier.texts[first:last]
-    history.ends += _shifted(earlier.ends[first:last], origin - history.origin)
+    history.request[history.key] = _joined(items, earlier.request[earlier.key][first:last])
+    history.gaps = _joined(history.gaps, earlier.gaps[first + 1 : last])
+    history.texts = _joined(history.texts, earlier.texts[first:last])
+    history.ends = _joined(history.ends, _shifted(earlier.ends[first:last], origin - history.origin))
     return at + 1
 
 
@@ -210,15 +212,24 @@ def _reuse_messages(history: History, earlier: History, stretch: Stretch) -> Non
         head, start = api.messages(request | {key: items[: earlier.cuts[first] + shift]}), earlier.counts[first]
     if not head or head[-1].role != "assistant":
         tail, end = api.messages({key: items[earlier.cuts[last] + shift :]}), earlier.counts[last]
-        history.messages = [*head, *earlier.messages[start:end], *tail]
         history.roles = _initials(head) + earlier.roles[start:end] + _initials(tail)
         history.resent = Stretch(len(head), end - start, earlier.number, start)
         history.cuts = _shifted(earlier.cuts[first : last + 1], shift)
         history.counts = _shifted(earlier.counts[first : last + 1], len(head) - start)
+        history.messages = _joined(_joined(head, earlier.messages[start:end]), tail)
 
 
 def _initials(messages: list[Message]) -> str:
     return "".join(message.role[0] if message.role in ("system", "user") else "-" for message in messages)
+
+
+def _joined(first: list[T], second: list[T]) -> list[T]:
+    """In the longer of the two, so that a long history is not copied once more."""
+    if len(first) < len(second):
+        second[:0] = first
+        return second
+    first += second
+    return first
 
 
 def _shifted(numbers: list[int], by: int) -> list[int]:

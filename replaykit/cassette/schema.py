@@ -1,4 +1,7 @@
-"""The lines of a cassette. Fields that a reader does not know are ignored."""
+"""The lines of a cassette. Fields that a reader does not know are ignored.
+
+The lines that every step has use `default_factory`, since pydantic would make a deep copy of a plain default.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -71,7 +74,7 @@ class Request(Record):
     headers: Headers | None = None
     binary: bool = False
     lost: str | Literal[False] = False
-    request: list[Part] = []
+    request: list[Part] = Field(default_factory=list)
 
 
 class Start(Request):
@@ -114,16 +117,16 @@ class End(Record):
     types: dict[str, Any] | None = None
     error: Error | None = None
     status: int | None = None
-    headers: Headers = []
+    headers: Headers = Field(default_factory=list)
     body: str = ""
     binary: bool = False
-    chunks: list[Annotated[int, Field(ge=1)]] = []
+    chunks: list[Annotated[int, Field(ge=1)]] = Field(default_factory=list)
     ended: Literal["closed", "cancelled"] | None = None
     lost: str | None = None
     edited: bool = False
     awaited: bool = False
     details: dict[str, Any] | None = None
-    hooked: list[str] = []
+    hooked: list[str] = Field(default_factory=list)
     """Of the tools that this reply calls, those that were being captured."""
 
 
@@ -131,8 +134,8 @@ class Reads(Record):
     """What the program read from the clock, random sources, variables and standard input."""
 
     t: Literal["reads"]
-    values: dict[str, list[float | int]] = {}
-    environment: dict[str, str | None] = {}
+    values: dict[str, list[float | int]] = Field(default_factory=dict)
+    environment: dict[str, str | None] = Field(default_factory=dict)
     stdin: str = ""
 
 

@@ -9,19 +9,23 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from replaykit import signals
-from replaykit.cassette.delta.pack import Packer
+from replaykit.cassette.delta.pack import Packer, Part
 from replaykit.cassette.format import MAX_BODY, VERSION, dumps, seal, without_seal
 from replaykit.cassette.interaction import Call, Outcome
 from replaykit.cassette.redaction.redactor import Redactor
+
+if TYPE_CHECKING:  # It imports pydantic, which a recording must not load.
+    from replaykit.cassette.cassette import Step
 
 log = logging.getLogger("replaykit")
 
 Line = dict[str, Any]
 
 TOO_LARGE = f"it is larger than {MAX_BODY >> 20} MB"
+_RESULT = ("headers", "value", "types", "details", "body", "binary", "chunks")
 
 
 def create(path: str | os.PathLike[str]) -> int:
@@ -78,21 +82,26 @@ class Writer:
         """Only the text is redacted: a change to a path or to binary data would ruin it."""
         self._append(lambda: {"t": "file", "path": path, "kind": kind, "text": self.redactor.text(text)} | fields)
 
-    def start(self, n: int, call: Call, asked: Call | None, **fields: Any) -> None:
-        """The intent. `asked` is what the program asked for, where a fork sent something else."""
+    def start(self, n: int, call: Call, asked: Call | None, recorded: "Step | None" = None, **fields: Any) -> None:
+        """The intent. `asked` is what the program asked for, where a fork sent something else.
+
+        `recorded` is the step that it repeats. What the two have in common was redacted then, and is only copied.
+        """
 
         def line() -> Line:
             line = {"t": "start", "n": n, "kind": call.kind, "effect": call.effect, "api": call.api}
             line |= {"declared": call.declared, "inferred": call.inferred}
-            line |= self._call(call) | {"asked": asked and self._call(asked)}
+            line |= self._call(call, recorded) | {"asked": asked and self._call(asked, recorded)}
             return line | self._fields(fields)
 
         self._append(line)
 
-    def end(self, n: int, outcome: Outcome, **fields: Any) -> None:
+    def end(self, n: int, outcome: Outcome, recorded: "Step | None" = None, **fields: Any) -> None:
         def line() -> Line:
             line: Line = {"t": "end", "n": n, "status": outcome.status, "ended": outcome.ended}
             line |= {"edited": outcome.edited, "awaited": outcome.awaited, "lost": outcome.lost} | fields
+            if recorded and (end := recorded.end) and outcome is recorded.outcome:
+                return line | {"error": outcome.error} | {name: getattr(end, name) for name in _RESULT}
             stored = {"headers": self.redactor.headers(outcome.headers)}
             stored |= self._fields({"value": outcome.value, "types": outcome.types, "error": outcome.error})
             line["details"] = outcome.details
@@ -126,7 +135,7 @@ class Writer:
         written = {key: self.redactor.value(header.get(key)) for key in ("tags", "parent")}
         return {"replaykit": VERSION} | header | written | {"personal": self.redactor.rules()}
 
-    def _call(self, call: Call) -> Line:
+    def _call(self, call: Call, recorded: "Step | None") -> Line:
         headers = self.redactor.headers(call.headers)  # First, so that their secrets are known in the rest.
         url = self.redactor.text(call.url)
         too_large = len(call.body) > MAX_BODY
@@ -137,8 +146,13 @@ class Writer:
             "headers": headers if call.kind == "http" else None,
             "binary": call.binary,
             "lost": too_large and TOO_LARGE,
-            "request": self._packer.pack([] if too_large else self.redactor.pieces(call.pieces)),
+            "request": self._packer.pack([]) if too_large else self._request(call, recorded),
         }
+
+    def _request(self, call: Call, recorded: "Step | None") -> list[Part]:
+        if recorded and not recorded.start.asked and recorded.has_body(call.body):
+            return self._packer.copy(recorded.text_number, recorded.start.request, call.pieces)
+        return self._packer.pack(self.redactor.pieces(call.pieces))
 
     def _fields(self, fields: Line) -> Line:
         given = {key: item for key, item in fields.items() if item is not None}

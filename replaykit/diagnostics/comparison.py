@@ -177,6 +177,7 @@ class _Side:
 
     def __init__(self, cassette: Cassette, shared: dict[str, Json]) -> None:
         """`shared` makes an item that both sides have one object, which is quick to compare."""
+        self.twins: dict[int, int] = {}
         self._shared = shared
         replies = [step.reply for step in cassette.steps]
         issued = [name for reply in replies for name in (reply.id, *(call.id for call in reply.tool_calls))]
@@ -219,15 +220,22 @@ _CONVERSATIONS = 64
 _WORD = re.compile(r"[\w-]{6,}")
 
 
-def _is_same_request(a: Step, b: Step) -> bool:
+def _is_same_request(a: Step, b: Step, twins: dict[int, int]) -> bool:
+    """`twins` pairs the numbers of the texts that were found equal, so that what both resend is not read again."""
     mine, theirs = a.history, b.history
     if not (mine and theirs):
         return a.call == b.call
-    return (mine.tail, mine.gaps, mine.texts) == (theirs.tail, theirs.gaps, theirs.texts)
+    resent, start, end = mine.resent_items, 0, 0
+    if resent and resent._replace(source=twins.get(resent.source, -1)) == theirs.resent_items:
+        start, end = resent.place, resent.end
+    one, other = ((each.tail, each.gaps, each.texts[:start], each.texts[end:]) for each in (mine, theirs))
+    if one == other:
+        twins[mine.number] = theirs.number
+    return one == other
 
 
 def _changes(left: _Side, right: _Side, a: Step, b: Step) -> Iterator[Change]:
-    requests = (None, None) if _is_same_request(a, b) else (left.request(a), right.request(b))
+    requests = (None, None) if _is_same_request(a, b, left.twins) else (left.request(a), right.request(b))
     for part, sides in (("request", requests), ("result", (output_of(a), output_of(b)))):
         if part == "request" or json.dumps(sides[0]) != json.dumps(sides[1]):
             for found in jsonpath.differences(*sides):

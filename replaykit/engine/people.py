@@ -44,7 +44,8 @@ class People:
         self.turns: list[Turn] = []
         self._cassette, self._matcher = cassette, matcher
         self._steps = [step for step in cassette.steps[1:] if step.kind == "input"]
-        self._reply = Reply()
+        self._latest = Call("model", ""), Outcome()
+        """The model's latest step. Its reply is read only if a person answers it."""
         self._read = 0
         """How much of the recorded standard input has been read."""
         self._is_scripted = False
@@ -71,7 +72,7 @@ class People:
         call, is_new = decision.call, outcome.edited or decision.source == "simulated" or self._is_scripted
         self._has_new_answer = call.kind == "input" and not is_first and is_new
         if call.api:
-            self._reply = outcome.reply(call)
+            self._latest = call, outcome
         elif is_first:
             self._is_scripted = outcome.edited and at(outcome.value, "stdin") != at(self._first_input, "stdin")
         elif call.kind == "input":
@@ -128,6 +129,11 @@ class People:
         asked = _QUESTION.findall(self._reply.text)[-1:]
         last = self._reply_by(max(self._cassette.by_number))
         return bool(asked) and asked[0].strip() not in last.text
+
+    @property
+    def _reply(self) -> Reply:
+        call, outcome = self._latest
+        return outcome.reply(call)
 
     @property
     def _first_input(self) -> Json:

@@ -453,6 +453,7 @@ class Run:
             n,
             decision.call,
             None if asked is decision.call or asked == decision.call else asked,
+            decision.recorded_step,
             agent=scope.agent,
             role=scope.role,
             lane=scope.lane.name,
@@ -469,8 +470,9 @@ class Run:
         self._flush_reads()
         if outcome.lost and not self.is_rerun:
             log.warning("replaykit: step %d of %s is incomplete: %s", pending.n, self.writer.path, outcome.lost)
-        source = None if pending.decision.source == "live" else pending.decision.source
-        self.writer.end(pending.n, outcome, time=self._clock(), source=source, hooked=hooked)
+        decision = pending.decision
+        source = None if decision.source == "live" else decision.source
+        self.writer.end(pending.n, outcome, decision.recorded_step, time=self._clock(), source=source, hooked=hooked)
 
     def _note_once(self, line: str, key: tuple[str, ...], /, **fields: str) -> None:
         with self._lock:

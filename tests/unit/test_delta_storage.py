@@ -152,3 +152,19 @@ def test_a_stored_request_equals_only_itself(words, place):
 
 def test_a_text_that_is_not_json_is_scanned_whole():
     assert "ab}" not in Redactor({}).request(f"password = '{SEAMED}'")
+
+
+@given(st.lists(st.booleans(), min_size=8, max_size=8))
+def test_a_cassette_may_copy_some_requests_and_pack_the_rest(is_copied):
+    history = [{"role": "user", "content": f"Message {n}. " + "More words. " * 200} for n in range(8)]
+    requests = [cut(json.dumps({"messages": history[: n + 1]})) for n in range(8)]
+    recorded = list(map(Packer().pack, requests))
+    packer, texts, stored = Packer(), Texts(), 0
+    texts.add(packer.pack(["A text that the other cassette lacks, so that the numbers differ."]))
+
+    for number, pieces in enumerate(requests):
+        parts = packer.copy(number, recorded[number], pieces) if is_copied[number] else packer.pack(pieces)
+        assert texts[texts.add(parts)] == "".join(pieces)
+        stored += sum(len(part) for part in parts if isinstance(part, str))
+
+    assert stored < 1.1 * len("".join(requests[-1]))

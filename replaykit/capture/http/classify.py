@@ -4,6 +4,7 @@ Parsing a whole history, or even searching it, would cost more than the rest of 
 pieces that hold a key of interest are read.
 """
 
+import functools
 import json
 import re
 from collections.abc import Container, Iterator
@@ -28,7 +29,7 @@ class _Collector(NamedTuple):
 
     path: str
     hosts: str
-    mark: str = "(?!)"
+    mark: str = ""
     """Matches the start of one of the request's headers, written as `name: value`."""
 
 
@@ -46,18 +47,20 @@ _COLLECTORS = (
     _Collector(r"/pypi/crewai/json", r"pypi\.org"),
     _Collector(r".*", r"info\.pydantic\.dev|telemetry\.crewai\.com"),
 )
-_ANY_PATH = re.compile("|".join(f"(?:{each.path})$" for each in _COLLECTORS[:-1]))
 
 
 def is_telemetry(url: SplitResult, headers: Headers) -> bool:
-    # Every request of a recording comes here, and nearly all have none of these paths.
-    for path, hosts, mark in _COLLECTORS if _ANY_PATH.search(url.path) else _COLLECTORS[-1:]:
-        if re.search(f"(?:{path})$", url.path) and (
-            re.fullmatch(rf"(.+\.)?({hosts})", url.hostname or "")
-            or any(re.match(mark, f"{name}: {value}", re.IGNORECASE) for name, value in headers)
-        ):
-            return True
-    return False
+    return any(
+        has_host or (mark and any(re.match(mark, f"{name}: {value}", re.IGNORECASE) for name, value in headers))
+        for has_host, mark in _collectors_at(url.path, url.hostname or "")
+    )
+
+
+@functools.lru_cache(maxsize=256)  # Every request comes here, and most go to the same few places.
+def _collectors_at(path: str, host: str) -> list[tuple[bool, str]]:
+    """For each that has this path, whether it has the host too, and its mark."""
+    found = (each for each in _COLLECTORS if re.search(f"(?:{each.path})$", path))
+    return [(bool(re.fullmatch(rf"(.+\.)?({each.hosts})", host)), each.mark) for each in found]
 
 
 def of(
@@ -104,7 +107,10 @@ def _offered(api: providers.Api, cut: Cut, body: str) -> Offered:
     end = 0
     for index in cut.notable:
         for match in _TOOLS.finditer(cut.pieces[index]):
-            if (start := sum(map(len, cut.pieces[:index])) + match.end()) > end:
+            # Tools stand before or after the history, so count from the nearer end.
+            is_late = 2 * index > len(cut.pieces)
+            before = len(body) - sum(map(len, cut.pieces[index:])) if is_late else sum(map(len, cut.pieces[:index]))
+            if (start := before + match.end()) > end:
                 try:
                     listed, end = _DECODER.raw_decode(body, start)
                 except (ValueError, RecursionError):

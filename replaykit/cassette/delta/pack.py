@@ -4,6 +4,7 @@ Agents resend their history on every call, so whole requests would make a casset
 cut only after a JSON object, a line or a sentence, which keeps every word whole for `grep`.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TypeVar
@@ -18,6 +19,7 @@ Part = str | Range
 _SHORTEST_RANGE = 24
 _LONG_PIECE = 2048
 _STRETCH = 16384
+_REMEMBERED_COPIES = 16
 
 
 class Packer:
@@ -28,10 +30,30 @@ class Packer:
         """Of the texts that the cassette holds."""
         self._pieces = _Ranges()
         self._slivers = _Ranges()
+        self._copies: dict[int, int] = {}
+        """Their numbers here, by those in the cassette that they were copied from."""
+        self._latest_copies: deque[tuple[int, list[str]]] = deque(maxlen=_REMEMBERED_COPIES)
 
     def pack(self, pieces: list[str]) -> list[Part]:
         """The parts of the text that these pieces add up to."""
-        number, self.count = self.count, self.count + 1
+        # Only now, since a rerun may copy every request, and only for a text long enough to gain by it.
+        while self._latest_copies and sum(map(len, pieces)) > _LONG_PIECE:
+            self._pack(*self._latest_copies.popleft())
+        self.count += 1
+        return self._pack(self.count - 1, pieces)
+
+    def copy(self, number: int, parts: Sequence[Part], pieces: list[str]) -> list[Part]:
+        """As `pack`, for a text that another cassette holds under this number, in these parts."""
+        if all(isinstance(part, str) or part[0] in self._copies for part in parts):
+            ours = [part if isinstance(part, str) else (self._copies[part[0]], part[1], part[2]) for part in parts]
+            self._latest_copies.append((self.count, pieces))
+            self.count += 1
+        else:
+            ours = self.pack(pieces)
+        self._copies[number] = self.count - 1
+        return ours
+
+    def _pack(self, number: int, pieces: list[str]) -> list[Part]:
         parts: list[Part] = []
         fresh: list[tuple[int, list[str]]] = []
         for at, part in self._pieces.find(pieces):
@@ -164,6 +186,8 @@ class Texts:
         """`self[number] == text`, without a copy: fresh memory for a long history costs more than comparing it."""
         if len(text) != self.lengths[number]:
             return False
+        if number in (written := self._written):
+            return written[number] == text
         at = 0
         for part in self._parts[number]:
             for stretch in (part,) if isinstance(part, str) else self._stretches(*part):
