@@ -61,7 +61,7 @@ COMMANDS = {
     "triage": "triage {folder}",
     "view -o": "view {run} -o {folder}.html",
     "replay": "replay {run}",
-    "whatif": "whatif {run} --from {steps} --samples 2",
+    "whatif": "whatif {run} --from {late} --samples 2",
 }
 RUNS_OF_THE_PROGRAM = {"replay": 1, "whatif": 3}
 
@@ -78,7 +78,8 @@ def silence() -> None:
 
 def replaykit(command: str, run: str) -> None:
     """In this process, whose imports are done. Starting a new one takes longer than the command, and varies."""
-    words = COMMANDS[command].format(run=f"{run}/run.jsonl", folder=run, steps=run.partition("-")[2])
+    steps = int(run.partition("-")[2])
+    words = COMMANDS[command].format(run=f"{run}/run.jsonl", folder=run, steps=steps, late=steps - 4)
     sys.argv = ["replaykit", *words.split()]
     try:
         cli.main()

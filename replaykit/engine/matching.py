@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from urllib.parse import parse_qsl, urlsplit
 
@@ -21,6 +22,7 @@ from replaykit.engine import jsonpath, noise, tokens
 from replaykit.engine.run import DOWNLOAD
 from replaykit.errors import ReplaykitError
 from replaykit.providers import APIS, Json
+from replaykit.providers.json_access import obj
 
 # The OpenAI Agents SDK makes one up for each run.
 _ALWAYS_IGNORED = ["prompt_cache_key"]
@@ -57,9 +59,17 @@ class Ignored:
         return self.without_noise(request)
 
     def without_noise(self, value: Json) -> Json:
+        value = self._without_paths(value)
+        return self._blank(value) if self._patterns else value
+
+    def items_in(self, request: Json) -> int:
+        """How many messages, tools and the like a model's request lists. Equal requests have equally many."""
+        return sum(len(each) for each in obj(self._without_paths(request)).values() if isinstance(each, list))
+
+    def _without_paths(self, value: Json) -> Json:
         for path in self._paths:
             value = jsonpath.without(value, path)
-        return self._blank(value) if self._patterns else value
+        return value
 
     def _blank(self, value: Json) -> Json:
         if isinstance(value, dict):
@@ -172,23 +182,34 @@ class Matcher:
 
     def _equal(self, call: Call, steps: Iterable[Step]) -> Iterator[Step]:
         forms: list[str] = []
+        counts: list[int] = []
         for step in steps:
-            if forms and step in self._forms and not self._may_have_form(step, forms):
-                continue  # Without writing its request out again.
+            if forms and not self._may_have_form(step, forms, counts):
+                continue  # Without writing its request out.
             line = step.start.asked or step.start
             same_place = call.kind != "http" or (call.method, call.url) == (line.method, line.url)
             if same_place and not step.start.lost and (step.has_body(call.body) or step.has_body(self._stored(call))):
                 yield step
                 continue
-            forms = forms or [_canonical(self.ignored.comparable(c)) for c in (call, self.redacted(call))]
+            if not forms:
+                sides = call, self.redacted(call)
+                forms = [_canonical(self.ignored.comparable(side)) for side in sides]
+                counts = [self.ignored.items_in(side.request) for side in sides if call.api]
             form = _canonical(self.ignored.comparable(step.asked))
             self._forms[step] = hash(form), bool(PLACEHOLDER in form or TOKEN.search(form))
             if form in forms or any(self._redactor.fits(form, live) for live in forms):
                 yield step
 
-    def _may_have_form(self, step: Step, forms: list[str]) -> bool:
-        digest, is_inexact = self._forms[step]
+    def _may_have_form(self, step: Step, forms: list[str], counts: list[int]) -> bool:
+        if counts and self._counts.get(step) not in (None, *counts):
+            return False
+        digest, is_inexact = self._forms.get(step, (0, True))
         return is_inexact or digest in map(hash, forms)
+
+    @cached_property
+    def _counts(self) -> dict[Step, int]:
+        histories = ((step, step.history) for step in self._cassette.steps if not step.start.asked)
+        return {step: self.ignored.items_in(history.request) for step, history in histories if history}
 
 
 def _canonical(value: Json) -> str:

@@ -212,7 +212,7 @@ class Policy:
         if self.fork_at is None or self._owes_kept_step(scope):
             return self._unmatched(call, recorded_step, scope)
         self.has_forked = True
-        if recorded_step is None and call.effect == "read":
+        if recorded_step is None and call.effect == "read" and not is_free:
             recorded_step = next(self.matcher.claimed(call), None)
         return Decision(call, recorded_step=recorded_step)
 
