@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call
-from replaykit.cassette.redaction.pii import TOKEN
+from replaykit.cassette.redaction.pii import has_token
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
 from replaykit.engine import jsonpath, noise, tokens
 from replaykit.engine.run import DOWNLOAD
@@ -196,7 +196,7 @@ class Matcher:
                 forms = [_canonical(self.ignored.comparable(side)) for side in sides]
                 counts = [self.ignored.items_in(side.request) for side in sides if call.api]
             form = _canonical(self.ignored.comparable(step.asked))
-            self._forms[step] = hash(form), bool(PLACEHOLDER in form or TOKEN.search(form))
+            self._forms[step] = hash(form), PLACEHOLDER in form or has_token(form)
             if form in forms or any(self._redactor.fits(form, live) for live in forms):
                 yield step
 

@@ -5,6 +5,7 @@ Up to the fork point a call must repeat a recorded step. From there on, `fork_ta
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.codec import exceptions
@@ -193,7 +194,7 @@ class Policy:
         return step.kind != "database" and not self.matcher.is_optional(step)
 
     def left_over(self) -> list[Step]:
-        return [step for step in self.matcher.unclaimed if self.is_kept(step) and not self._may_pass(step)]
+        return [step for step in takewhile(self.is_kept, self.matcher.unclaimed) if not self._may_pass(step)]
 
     def _new_matcher(self, redactor: Redactor) -> Matcher:
         return Matcher(self.cassette, redactor, Ignored(self.plan.ignore))

@@ -171,5 +171,5 @@ class _Stager:
 
     def _is_original(self, file: schema.File, redacted: str, text: str) -> bool:
         # Any address fits a token, and to change the address may have been the run's very mistake.
-        may_guess = file.path not in self._changed or not pii.TOKEN.search(redacted)
+        may_guess = file.path not in self._changed or not pii.has_token(redacted)
         return (may_guess and self._redactor.fits(redacted, text)) or self._redactor.text(text) == redacted

@@ -12,7 +12,14 @@ from collections.abc import Iterator, Sequence
 
 from replaykit.cassette.redaction.secrets_by_shape import WORD_START
 
-TOKEN = re.compile(r"person-[0-9a-f]{10}(?:@|%40)redacted\.example|9999\d{12}|(?:\+|%2B)999\d{9}|redacted-[0-9a-f]{10}")
+_TOKENS = (
+    r"person-[0-9a-f]{10}(?:@|%40)redacted\.example",
+    r"9999\d{12}",
+    r"\+999\d{9}",
+    r"%2B999\d{9}",
+    r"redacted-[0-9a-f]{10}",
+)
+TOKEN = re.compile("|".join(_TOKENS))
 
 WITHHELD = "(?!)"
 """Stored in place of a rule that spells out what it hides, such as a name. It matches nothing."""
@@ -28,6 +35,11 @@ _PROCESS_KEY = os.urandom(32)
 # The end of a JSON string, or of a line inside one.
 _STOP = re.compile(r'(?<!\\)\\*+"|(?<!\\)\\++[nr]')
 _NUMBER = re.compile(r"[\d.]*\d")
+
+
+def has_token(text: str) -> bool:
+    """In a long text this is many times quicker than `TOKEN.search`, since each pattern begins with fixed letters."""
+    return any(re.search(pattern, text) for pattern in _TOKENS)
 
 
 class PersonalData:

@@ -19,7 +19,7 @@ from replaykit.cassette.format import to_bytes, to_text
 from replaykit.cassette.interaction import Headers
 from replaykit.cassette.redaction import secrets
 from replaykit.cassette.redaction.known_values import KnownValues
-from replaykit.cassette.redaction.pii import KINDS, TOKEN, WITHHELD, PersonalData
+from replaykit.cassette.redaction.pii import KINDS, TOKEN, WITHHELD, PersonalData, has_token
 from replaykit.cassette.redaction.secrets_by_shape import signature_of
 
 PLACEHOLDER = "__REDACTED__"
@@ -145,7 +145,7 @@ class Redactor:
         return _apply(text, changes), binary, [b - a for a, b in pairwise([0, *edges]) if b > a]
 
     def has_stand_in(self, text: str) -> bool:
-        return bool(_STAND_IN.search(text))
+        return PLACEHOLDER in text or has_token(text)
 
     def substitute(self, text: str, stand_in: str) -> None:
         """Wherever it turns up."""
@@ -163,8 +163,10 @@ class Redactor:
         return self._fills(recorded, live) or (PLACEHOLDER in live and self._fills(live, recorded))
 
     def _fills(self, template: str, text: str) -> bool:
+        if not self.has_stand_in(template):
+            return False
         head, *rest = _STAND_IN.split(template)
-        if not rest or not text.startswith(head):
+        if not text.startswith(head):
             return False
         at, found = len(head), {}
         for stand_in, after in zip(rest[::2], rest[1::2], strict=True):
