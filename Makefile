@@ -51,6 +51,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.recording
 	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.long_runs
+	$(BIN)/python -m benchmarks.checkpoints
 	$(BIN)/python -m benchmarks.probes
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.importing

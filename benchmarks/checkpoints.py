@@ -60,7 +60,9 @@ def compare(folder: Path, kind: str, jobs: int) -> str:
     )
     if json.loads(answer) != json.loads(expected) or json.loads(answer)["edited"]["passed"] != 40:
         raise RuntimeError(f"The answers differ:\n{expected}\n{answer}")
-    return f"| {kind} | {jobs} | {slow:.1f} | {quick:.1f} | {slow / quick:.1f} |"
+    rehearsal, _ = replaykit(folder, *question, "--dry-run")
+    figures = rehearsal, slow, quick, slow / quick, (slow - rehearsal) / (quick - rehearsal)
+    return f"| {kind} | {jobs} | {' | '.join(f'{figure:.1f}' for figure in figures)} |"
 
 
 if __name__ == "__main__":
@@ -68,7 +70,8 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, nargs="+", default=[4, 1])
     parser.add_argument("--kinds", nargs="+", choices=["process", "files"], default=["process", "files"])
     given = parser.parse_args()
-    print("| checkpoint | jobs | seconds without | with | times sooner |\n" + "| --- " * 5 + "|")
+    print("| checkpoint | jobs | rehearsal, s | in all, without | with | times sooner | after the rehearsal |")
+    print("| --- " * 7 + "|")
     for kind in given.kinds:
         for jobs in given.jobs:
             with tempfile.TemporaryDirectory() as temporary:
