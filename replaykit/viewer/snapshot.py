@@ -1,8 +1,10 @@
 """Store the answers of a report so that what they repeat is there once. `static/source.js` reads them back.
 
-A text or a conversation is a list of parts: something new, or an earlier one's number with a start and an end in it.
+A text or a conversation is a list of parts: something new, or another one's number with a start and an end in it.
 """
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
@@ -13,6 +15,7 @@ from replaykit.providers import Message
 from replaykit.viewer import steps
 
 _LONG = 200
+_BASE64 = re.compile(r"(?<![A-Za-z0-9+/])([A-Za-z0-9+/]{1000,})")
 
 
 class Snapshot:
@@ -36,7 +39,7 @@ class Snapshot:
         conversations: dict[int, int] = {}
         for step in cassette.by_number.values():
             for line in filter(None, (step.start, step.start.asked)):
-                texts.append(self._text([self._part(part, texts) for part in line.request]))
+                texts.append(self._text(p if isinstance(p, str) else (texts[p[0]], p[1], p[2]) for p in line.request))
             request = self._pack(step.request) if step.kind == "http" else texts[step.text_number]
             conversations[step.text_number] = len(self._conversations)
             self._conversations.append(self._conversation(step, conversations))
@@ -56,19 +59,21 @@ class Snapshot:
     def _messages(self, messages: list[Message]) -> list[Any]:
         return [self._pack(steps.as_shown(message)) for message in messages]
 
-    def _part(self, part: Part, texts: list[int]) -> Part:
-        if not isinstance(part, str):
-            return texts[part[0]], part[1], part[2]
-        if len(part) < _LONG:
-            return part
-        if part not in self._long:
-            self._long[part] = self._text([part])
-        return self._long[part], 0, len(part)
-
     def _pack(self, value: Any) -> int:
         self._packer.count = len(self._texts)
         return self._text(self._packer.pack(cut(dumps(value))))
 
-    def _text(self, parts: list[Part]) -> int:
-        self._texts.append(parts)
-        return len(self._texts) - 1
+    def _text(self, parts: Iterable[Part]) -> int:
+        number, stored = len(self._texts), list[Part]()
+        self._texts.append(stored)
+        for part in parts:
+            stored += map(self._once, filter(None, _BASE64.split(part))) if isinstance(part, str) else [part]
+        return number
+
+    def _once(self, text: str) -> Part:
+        if len(text) < _LONG:
+            return text
+        if text not in self._long:
+            self._long[text] = len(self._texts)
+            self._texts.append([text])
+        return self._long[text], 0, len(text)

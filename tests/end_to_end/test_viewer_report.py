@@ -132,6 +132,34 @@ def test_queries_share_a_row_and_json_in_text_and_fenced_output_can_be_read(team
 
 
 @pytest.fixture(scope="module")
+def album(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("album"))
+    program = """
+        import base64, random
+        messages = []
+        for n in range(6):
+            url = "data:image/png;base64," + base64.b64encode(random.Random(n).randbytes(150_000)).decode()
+            words = {"type": "text", "text": f"Photo {n} \N{GRINNING FACE}, which is worth a sentence or two."}
+            messages += [user([words, {"type": "image_url", "image_url": {"url": url}}]), user(f"say Seen {n}")]
+            system = {"role": "system", "content": f"\N{CAMERA} There are {n} photos."}
+            body = json.dumps({"model": "echo", "messages": [system, *messages]}, ensure_ascii=False)
+            messages.append(client.post("/v1/chat/completions", content=body).json()["choices"][0]["message"])
+    """
+    project.record(ECHO, program)
+    return project.folder / "run.jsonl"
+
+
+def test_a_resent_image_is_stored_once_and_a_late_request_is_read_back_whole(album, tab, tmp_path):
+    report.write(str(path := tmp_path / "album.html"), Routes(RunIndex.of(str(album))))
+    tab.open(f"{path.as_uri()}#step=7")
+
+    assert path.stat().st_size < 1.3 * album.stat().st_size
+    tab.shows(
+        ".message", "\N{CAMERA} There are 5", "Seen 4", "Photo 5 \N{GRINNING FACE}, which", "say Seen 5", "Seen 5"
+    )
+
+
+@pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("hostile"))
     project.record(ECHO, HOSTILE, to="<b id=planted>.jsonl", status=1)
