@@ -112,8 +112,8 @@ class Job:
         plan["undo"] = [Rule(**rule) for rule in plan["undo"]]
         if plan["world"]:
             plan["world"] = replace(plan["world"], points=[Point(*point) for point in plan["world"].points])
-        for patch in ("start", "checkpoint") if spec else ():
-            spec[patch] = {path: FileState(*state) for path, state in spec[patch].items()}
+        if spec:
+            spec["start"] = {path: FileState(*state) for path, state in spec["start"].items()}
         checkpoint = job.checkpoint and Checkpoint(*job.checkpoint)
         return replace(job, plan=Plan(**plan), sandbox=spec and Spec(**spec), checkpoint=checkpoint)
 

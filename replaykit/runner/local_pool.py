@@ -29,7 +29,6 @@ from replaykit.runner.checkpoints.keeper import Checkpoints
 from replaykit.runner.job import SETUP, Checkpoint, Ended, Job, Setup
 from replaykit.runner.pool import RerunResult
 from replaykit.runner.sandboxes import PrivateFiles, confinement
-from replaykit.sandbox.patches import Patch
 from replaykit.sandbox.spec import Level
 
 
@@ -139,13 +138,13 @@ class LocalPool:
                 if self._checkpoints.is_answer(job, ran):
                     return ran
 
-    def _start(self, plan: Plan, checkpoint: Checkpoint | None, files: Patch) -> Job:
-        """A checkpoint with no stem is to be made. `files` are what one that is ready had changed."""
+    def _start(self, plan: Plan, checkpoint: Checkpoint | None, files: str) -> Job:
+        """A checkpoint with no stem is to be made. `files` lists what one that is ready had changed."""
         assert self._server.stdin
         stem, spec = str(self._folder / str(next(self._numbers))), self._confined.prepare(plan)
         if checkpoint and spec:
             will_be_copied = checkpoint.kind == "process" and not checkpoint.stem
-            spec = replace(spec, checkpoint=dict(files), will_be_copied=will_be_copied)
+            spec = replace(spec, checkpoint=files, will_be_copied=will_be_copied)
             checkpoint = checkpoint._replace(stem=checkpoint.stem or stem)
         job = self._submitted[stem] = Job(plan, stem, spec, self._timeout, checkpoint)
         with contextlib.suppress(BrokenPipeError):  # `collect` says why the server died.

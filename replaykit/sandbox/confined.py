@@ -8,16 +8,16 @@ import socket
 import struct
 import tempfile
 import threading
-from typing import Any
+from typing import Any, Literal
 
 from replaykit.engine.boundary import Reach, Refusal
-from replaykit.sandbox import capabilities, landlock, mirror, namespaces, patches, processes, seccomp
+from replaykit.sandbox import capabilities, landlock, mirror, namespaces, patches, processes, saved_files, seccomp
 from replaykit.sandbox.decoys import Decoys
-from replaykit.sandbox.patches import Patch
 from replaykit.sandbox.spec import Spec
 from replaykit.sandbox.syscalls import libc
 
 LONGEST_MESSAGE = 1 << 16
+Saved = Literal["command", "program"]
 
 _NO_NEW_PRIVILEGES = 38
 _HOMES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
@@ -58,12 +58,12 @@ class Confined:
         made, still_open = self._ask("stand-in") or ([], [])
         return made, still_open
 
-    def begin_command(self) -> None:
-        self._ask("begin command")
+    def begin_changes(self, of: Saved) -> None:
+        self._ask("begin changes", of)
 
-    def save_command(self) -> str | None:
-        """The file that says what has changed since `begin_command`, unless more than files may have."""
-        return self._ask("save command") or None
+    def save_changes(self, of: Saved) -> str | None:
+        """The file that says what has changed since `begin_changes`, unless that cannot be done again elsewhere."""
+        return self._ask("save changes", of) or None
 
     def move(self, spec: Spec, channel: int, layer: int, *spaces: int) -> None:
         """Into the sandbox that `build_for_copy` made. The earlier monitor must have ended: a process has only one."""
@@ -115,19 +115,10 @@ def build(spec: Spec, clock: int | None = None) -> int:
         landlock.restrict([spec.layer, "/dev", "/dev/stdout", "/dev/stderr"])
         mirror.build(spec.prefix, spec.copied)
     capabilities.give_up(spec.will_be_copied)
-    lay_out(spec.start, spec.prefix)
-    lay_out(spec.checkpoint, spec.prefix)
+    patches.lay_out(spec.start, spec.prefix)
+    if spec.checkpoint:
+        saved_files.restore(spec.checkpoint, spec.prefix)
     return layer
-
-
-def lay_out(patch: Patch, prefix: str) -> None:
-    """Apply it to the private files."""
-    for path, entry in sorted(patch.items()):
-        if prefix:
-            mirror.open_up(prefix, os.path.dirname(path))
-        parent = os.path.dirname(prefix + path)
-        if os.path.realpath(parent) == parent:  # Through a link, it could be a real file.
-            patches.put(entry, prefix + path)
 
 
 def _connect(spec: Spec) -> socket.socket:

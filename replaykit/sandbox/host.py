@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from replaykit.sandbox import changes, confined, mirror, namespaces, patches
+from replaykit.sandbox import changes, mirror, namespaces, patches
 from replaykit.sandbox.monitor import Monitor
 from replaykit.sandbox.patches import FileState, Patch
 from replaykit.sandbox.spec import Level, Spec
@@ -110,10 +110,10 @@ def looking_at(level: Level, copied: Sequence[str], files: Patch, work: Callable
         os.mkdir(spec.layer)
         if level == "namespaces":
             private = tuple(f"{each}/" for each in namespaces.enter_view(spec.layer, spec.overlaid, copied[0]))
-            confined.lay_out({path: entry for path, entry in files.items() if path.startswith(private)}, "")
+            patches.lay_out({path: entry for path, entry in files.items() if path.startswith(private)}, "")
         else:
             mirror.build(spec.prefix, copied)
-            confined.lay_out(files, spec.prefix)
+            patches.lay_out(files, spec.prefix)
             os.environ.update({name: spec.private(value) for name, value in os.environ.items() if name != "PATH"})
             os.chdir(spec.private(os.getcwd()))
         return work(spec)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 
 from replaykit.engine.boundary import Refusal
 from replaykit.sandbox import network, processes
-from replaykit.sandbox.command_changes import CommandChanges
 from replaykit.sandbox.confined import LONGEST_MESSAGE
 from replaykit.sandbox.network import NetworkRules
+from replaykit.sandbox.saved_files import FileSaver
 from replaykit.sandbox.seccomp import Notification
 from replaykit.sandbox.spec import Spec
 from replaykit.sandbox.writes import WriteRules
@@ -35,7 +35,7 @@ class Monitor:
         self._refusals: dict[str, Refusal] = {}
         self._network = NetworkRules(spec, pid, allowed, self._refusals)
         self._writes = WriteRules(spec, layer, self._refusals, learn)
-        self._commands = CommandChanges(spec, pid)
+        self._savers = {of: FileSaver(spec, pid, of == "command") for of in ("command", "program")}
 
     def run(self, channel: socket.socket) -> None:
         try:
@@ -79,12 +79,13 @@ class Monitor:
                     channel.send(json.dumps(list(self._network.open_connections().items())).encode())
                 case ["stand-in"]:
                     channel.send(json.dumps(self._network.stand_in_connections()).encode())
-                case ["begin command"]:
-                    self._commands.begin()
+                case ["begin changes", of]:
+                    self._savers[of].begin()
                     channel.send(b"null")
-                case ["save command"]:
-                    # A command may have changed the memory of the program's own server.
-                    channel.send(json.dumps(None if self._network.has_listened else self._commands.save()).encode())
+                case ["save changes", "command"] if self._network.has_listened:
+                    channel.send(b"null")  # It may have changed the memory of the program's own server.
+                case ["save changes", of]:
+                    channel.send(json.dumps(self._savers[of].save()).encode())
         except (OSError, ValueError):
             return False
         return True

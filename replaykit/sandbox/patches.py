@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from replaykit.sandbox import mirror
+
 
 class FileState(NamedTuple):
     """What is at one path."""
@@ -43,6 +45,16 @@ def look_up(patch: Patch, path: str) -> FileState:
 def combined(first: Patch, second: Patch) -> dict[str, FileState]:
     gone = tuple(f"{path}/" for path, entry in second.items() if entry.kind != "folder")
     return {path: entry for path, entry in first.items() if not path.startswith(gone)} | dict(second)
+
+
+def lay_out(patch: Patch, prefix: str) -> None:
+    """Apply it to the private files."""
+    for path, entry in sorted(patch.items()):
+        if prefix:
+            mirror.open_up(prefix, os.path.dirname(path))
+        parent = os.path.dirname(prefix + path)
+        if os.path.realpath(parent) == parent:  # Through a link, it could be a real file.
+            put(entry, prefix + path)
 
 
 def put(entry: FileState, path: str) -> None:

@@ -30,8 +30,8 @@ class Spec:
     own_network: bool = False
     stand_in: list[str] = field(default_factory=list)
     """The addresses of the user's stand-in, which the process may always reach."""
-    checkpoint: dict[str, FileState] = field(default_factory=dict)
-    """What the run had changed by the checkpoint that it starts from."""
+    checkpoint: str = ""
+    """The file that lists what the run had changed, by the checkpoint that it starts from."""
     will_be_copied: bool = False
     """Whether copies of the process must be able to move into sandboxes of their own."""
 

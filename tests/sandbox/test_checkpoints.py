@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 
 import pytest
@@ -207,6 +208,37 @@ def test_a_saved_command_leaves_the_files_and_gives_the_status_that_it_did(proje
     assert {each["tree"] for each in found} == {"link l\nold d\nold/new d\nold/new/x f\nsame f\n1\n"}
     assert all(each["said"] == ["out\n", "err\n", 3] for each in found)
     assert all("inherited" in fork.output for fork in saved)
+
+
+@pytest.mark.parametrize("before", ["", "held = os.pipe()"], ids=["process", "files"])
+def test_bytecode_links_modes_times_and_a_repository_are_as_they_were(project, model, before):
+    build = f"""
+        {BUILD}; echo 'x = 1' > part.py; {project.python} -m py_compile part.py
+        echo x > one; ln one two; mkdir -m 700 private; echo c > in.c; sleep 0.02; echo o > a.out
+        mkdir repository; cd repository; git init -q; echo 1 > kept; git add kept
+        git -c user.name=a -c user.email=a@example.com commit -qm first
+    """
+    look = (
+        "ls __pycache__ | cut -d. -f1; echo y >> one; cat two; stat -c %a private; find a.out -newer in.c;"
+        "git -C repository diff-index --name-only HEAD"
+    )
+    record(project, model, before, f"'z' in notes and report(seen=bash({look!r}))", build)
+    subprocess.run("rm -r part.py one two private in.c a.out repository __pycache__", shell=True, cwd=project.folder)
+    script(model, "", "", "", ("note", {"text": "z"}))
+
+    found = reports(project)
+
+    assert count(found, "command") == 1
+    assert {each["seen"] for each in found} == {"part\nx\ny\n700\na.out\n"}
+
+
+def test_a_command_that_leaves_a_pipe_is_run_again(project, model):
+    record(project, model, "", "report(pipe=pathlib.Path('pipe').is_fifo())", f"{BUILD}; mkfifo pipe")
+    (project.folder / "pipe").unlink()
+
+    found = reports(project)
+
+    assert (count(found, "command"), [each["pipe"] for each in found]) == (3, [True] * 3)
 
 
 def test_a_command_beside_a_running_process_is_run_again(project, model):

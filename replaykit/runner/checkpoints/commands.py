@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from replaykit.capture import file_events, patching
 from replaykit.cassette.writer import File
 from replaykit.engine import scope as scopes
-from replaykit.sandbox import command_changes
+from replaykit.sandbox import saved_files
 from replaykit.sandbox.confined import Confined
 
 _PLAIN_STREAMS = (None, subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL)
@@ -46,6 +46,7 @@ class Saver:
 
     def __init__(self, file: int, sandbox: Confined, prefix: str) -> None:
         self._file, self._sandbox, self._prefix = File(file), sandbox, prefix
+        self.is_saving = True
         self._numbers = itertools.count()
         self._alone: weakref.WeakKeyDictionary[Any, _Begun] = weakref.WeakKeyDictionary()
         """The command that is running, if nothing else has changed the files since it began."""
@@ -53,10 +54,13 @@ class Saver:
     def begin(self) -> None:
         @patching.wrap(subprocess.Popen, "__init__")
         def start(original: Any, process: Any, args: Any, *more: Any, **options: Any) -> None:
+            if not self.is_saving:
+                original(process, args, *more, **options)
+                return
             begun = _Begun(next(self._numbers), _words(args, options, self._prefix), list(map(_size, (1, 2))))
             is_plain = all(options.get(name) in _PLAIN_STREAMS for name in ("stdin", "stdout", "stderr"))
             self._alone.clear()
-            self._sandbox.begin_command()
+            self._sandbox.begin_changes("command")
             original(process, args, *more, **options)
             if is_plain and not (more or options.get("pass_fds")):
                 self._alone[process] = begun
@@ -86,7 +90,7 @@ class Saver:
         file_events.watch(lambda path, use: None if use in ("read", "list") else self._alone.clear())
 
     def _save(self, process: Any, status: int, piped: tuple[Any, Any]) -> None:
-        if not (process and (begun := self._alone.pop(process, None))) or status < 0:
+        if not (process and (begun := self._alone.pop(process, None))) or status < 0 or not self.is_saving:
             return
         with contextlib.suppress(OSError, ValueError):
             printed = [
@@ -95,7 +99,7 @@ class Saver:
                     (1, 2), begun.sizes, piped, (process.stdout, process.stderr), strict=True
                 )
             ]
-            if changes := self._sandbox.save_command():
+            if changes := self._sandbox.save_changes("command"):
                 texts = [data.decode("latin-1") for data in printed]
                 saved = _Saved(begun.number, begun.words, status, texts, changes, self._prefix)
                 self._file.write(json.dumps(saved).encode() + b"\n")
@@ -110,12 +114,12 @@ def serve(file: str, prefix: str) -> None:
 
     @patching.wrap(subprocess.Popen, "__init__")
     def start(original: Any, process: Any, args: Any, *more: Any, **options: Any) -> None:
-        saved = commands.pop(next(numbers), None)
+        saved = None if args is saved_files.REFRESH_INDEX else commands.pop(next(numbers), None)
         if saved and saved.words != _words(args, options, prefix):
             commands.clear()  # This run has gone another way.
         elif saved:
             with scopes.suspended():
-                command_changes.apply(saved.changes, prefix)
+                saved_files.restore(saved.changes, prefix)
             with contextlib.ExitStack() as stack:
                 files = [stack.enter_context(open(os.memfd_create("printed"), "wb", 0)) for _ in saved.printed]
                 for each, text in zip(files, saved.printed, strict=True):

@@ -12,13 +12,12 @@ from replaykit.engine.selectors import Selector
 from replaykit.recording.replies import DISCONNECT
 from replaykit.runner.job import Checkpoint, Job, Kind
 from replaykit.runner.pool import RerunResult
-from replaykit.sandbox.patches import Patch
 
 NO_CHECKPOINT = "REPLAYKIT_NO_CHECKPOINT"
 POINTS = "checkpoint points"
 """The key of a rehearsal's metadata that lists them."""
 READY = "checkpoint ready"
-"""The key with which the cassette of the job that has made one ends."""
+"""The key with which the cassette of the job that has made one ends. Its value is `_Kept.files`."""
 SECONDS_WORTH_SAVING = 0.5
 
 _MOST_KEPT = 8
@@ -32,8 +31,8 @@ class _Kept:
     job: Job
     """The one that makes it."""
     checkpoint: Checkpoint
-    files: Patch | None = None
-    """What its prefix changed. None until it is ready."""
+    files: str | None = None
+    """For a process, the file that lists what it had changed, and else empty. None until it is ready."""
     waiting: list[Plan] = field(default_factory=list)
     running: int = 0
     is_a_guess: bool = False
@@ -42,7 +41,7 @@ class _Kept:
 class Checkpoints:
     """Starts one pool's plans, each from the best checkpoint that there is for it."""
 
-    def __init__(self, cassette: Cassette, start: Callable[[Plan, Checkpoint | None, Patch], Job]) -> None:
+    def __init__(self, cassette: Cassette, start: Callable[[Plan, Checkpoint | None, str], Job]) -> None:
         self._cassette, self._start = cassette, start
         self._end = max(cassette.by_number, default=0) + 1
         self._kept: list[_Kept] = []
@@ -51,14 +50,14 @@ class Checkpoints:
 
     def submit(self, plan: Plan) -> None:
         if (kept := self._best_for(plan)) is None:
-            self._start(plan, None, {})
+            self._start(plan, None, "")
         elif kept.files is None:
             kept.waiting.append(plan)
         else:
             self._kept.remove(kept)
             self._kept.append(kept)
             kept.running += 1
-            self._start(plan, kept.checkpoint, kept.files if kept.checkpoint.kind == "process" else {})
+            self._start(plan, kept.checkpoint, kept.files)
 
     def expect(self, plan: Plan) -> None:
         """Before the rehearsal has said where a checkpoint is safe and what it saves, guess from the recording."""
@@ -126,18 +125,20 @@ class Checkpoints:
         idle = [kept for kept in self._kept if kept.files is not None and not kept.running]
         if idle and len(self._kept) >= _MOST_KEPT:
             self._drop(idle[0])
-        job = self._start(plan.prefix(self._end), Checkpoint(kind, step, ""), {})
+        job = self._start(plan.prefix(self._end), Checkpoint(kind, step, ""), "")
         assert job.checkpoint
         self._kept.append(kept := _Kept(job, job.checkpoint))
         return kept
 
     def _finish(self, kept: _Kept, ran: RerunResult) -> None:
-        if ran.cassette and READY in ran.cassette.metadata:
-            kept.files = ran.files.changed
-        else:
+        (kept.files,) = ran.cassette.metadata.get(READY, [None]) if ran.cassette else [None]
+        wanted = kept.checkpoint.kind
+        if kept.files is None:
             self._drop(kept)
-            if not kept.is_a_guess:
-                self._failed.add(kept.checkpoint.kind)
+        elif not kept.files:
+            kept.checkpoint = kept.checkpoint._replace(kind="files")
+        if not kept.is_a_guess and (kept.files is None or kept.checkpoint.kind != wanted):
+            self._failed.add(wanted)
         while kept.waiting:
             self.submit(kept.waiting.pop(0))
 

@@ -34,10 +34,8 @@ def of(job: Job, out: int, waits: int, header: Header) -> Part | None:
         copies.ask_for(job, [1, 2, out, waits])
     if not job.makes_checkpoint:
         return lambda run, sandbox: commands.serve(checkpoint.commands, spec.prefix)
-    if checkpoint.kind == "files":
-        return partial(_keep_files, checkpoint, spec, writer.create(checkpoint.commands))
-    original = copies.Original(job, [1, 2, out, waits])
-    return partial(_keep_process, checkpoint, spec, original, out, header)
+    original = copies.Original(job, [1, 2, out, waits]) if checkpoint.kind == "process" else None
+    return partial(_keep, checkpoint, spec, writer.create(checkpoint.commands), original, out, header)
 
 
 class Survey:
@@ -77,40 +75,36 @@ class Survey:
             self._run.put_metadata(POINTS, sorted(self._points))
 
 
-def _keep_files(checkpoint: Checkpoint, spec: Spec, file: int, run: Rerun, sandbox: Confined) -> None:
-    def stop_there() -> None:
-        if run.position >= checkpoint.step:
-            _end(run, is_ready=not (run.stop or sandbox.refusals()))
-
-    commands.Saver(file, sandbox, spec.prefix).begin()
-    run.before_call = stop_there
-
-
-def _keep_process(
+def _keep(
     checkpoint: Checkpoint,
     spec: Spec,
-    original: copies.Original,
+    saved_commands: int,
+    original: copies.Original | None,
     out: int,
     header: Header,
     run: Rerun,
     sandbox: Confined,
 ) -> None:
-    sharing = Sharing(run, spec)
+    """The commands are saved in any case, so that a process which cannot be copied has not run in vain."""
+    saver = commands.Saver(saved_commands, sandbox, spec.prefix)
+    saver.begin()
+    sharing = Sharing(run, spec) if original else None
+    sandbox.begin_changes("program")
 
     def stop_there() -> None:
         if run.position < checkpoint.step:
             return
-        deadline = time.monotonic() + _SECONDS_TO_SETTLE  # A pool's worker may be about to fall idle.
-        while not (is_safe := sharing.is_safe() and run.is_between_steps) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        if not (is_safe and run.position == checkpoint.step) or run.stop or sandbox.refusals():
-            _end(run, is_ready=False)
-        run.before_call = lambda: None
+        if run.stop or sandbox.refusals():
+            _exit(0)
+        can_copy = sharing and _settles(sharing, run) and run.position == checkpoint.step
+        if not (original and sharing and can_copy and (files := sandbox.save_changes("program"))):
+            _end(run, "")
+        run.before_call, saver.is_saving = lambda: None, False
         written = Path(f"/proc/self/fd/{out}").read_bytes()
         try:
             part_from_original = sharing.prepare()
             if (job := original.hold(sandbox)) is None:
-                _end(run, is_ready=True)
+                _end(run, files)
             part_from_original()
             run.resume(job.plan)
             run.writer.start_over(header(job.plan), written)
@@ -120,7 +114,13 @@ def _keep_process(
     run.before_call = stop_there
 
 
-def _end(run: Rerun, is_ready: bool) -> NoReturn:
-    if is_ready:
-        run.put_metadata(READY, True)
+def _settles(sharing: Sharing, run: Rerun) -> bool:
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE  # A pool's worker may be about to fall idle.
+    while not (is_safe := sharing.is_safe() and run.is_between_steps) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return is_safe
+
+
+def _end(run: Rerun, files: str) -> NoReturn:
+    run.put_metadata(READY, files)
     _exit(0)
