@@ -17,9 +17,8 @@ _PARTS = {
     "loading the cassette": ("cassette/reader", "/pydantic/"),
     "cutting the request, and naming the call": ("Cutter.cut", "http/calls"),
     "matching": ("engine/matching",),
-    "its own cassette: redaction": ("cassette/redaction",),
-    "its own cassette: packing": ("Packer.pack",),
-    "its own cassette: JSON, hash and write": ("cassette/writer",),
+    "its own cassette: redacting headers and names": ("cassette/redaction",),
+    "its own cassette: JSON, hash and write": ("cassette/writer", "Packer.copy"),
     "order, edits, the check for uncaptured tools": ("engine/run.py", "engine/rerun"),
     "the HTTP adapter": ("http/exchange", "http/httpx"),
 }
