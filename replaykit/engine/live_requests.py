@@ -14,7 +14,7 @@ from replaykit.cassette.redaction.pii import has_token
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
 from replaykit.engine import jsonpath, undo
 from replaykit.engine.plan import Plan
-from replaykit.providers import APIS, Json
+from replaykit.providers import APIS, Api, Json
 
 # Hosts that no stranger can own. Not all of amazonaws.com or azure.com, where anyone can rent a name.
 _PROVIDERS = re.compile(
@@ -47,8 +47,9 @@ class RequestRewriter:
 
     def remember(self, call: Call, outcome: Outcome) -> None:
         """Note a reply that no server gave in this run, so that no later request refers to it by its id."""
-        # In pieces, which requests share. Written out, those of a long run would take gigabytes.
-        self._served.append((Call(call.kind, call.name, api=call.api), call.pieces, outcome))
+        if type(APIS[call.api or ""]).detach is not Api.detach:  # Or it leaves no history on the server.
+            # In pieces, which requests share. Written out, those of a long run would take gigabytes.
+            self._served.append((Call(call.kind, call.name, api=call.api), call.pieces, outcome))
 
     def model_call(self, call: Call, keep_model: bool) -> Call:
         """`keep_model` is for a call whose model an edit chose, which the plan's does not override."""

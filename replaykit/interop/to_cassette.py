@@ -10,7 +10,7 @@ from typing import Any
 from replaykit.cassette import schema
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.codec import exceptions
-from replaykit.cassette.delta.pack import Texts
+from replaykit.cassette.delta.pack import Packer, Texts
 from replaykit.cassette.format import dumps, to_bytes
 from replaykit.cassette.histories import Histories
 from replaykit.cassette.interaction import Call, Outcome
@@ -43,7 +43,7 @@ class Builder:
         header = self._header | {"id": self.id, "tags": redactor.value(self.trace.tags)}
         cassette = Cassette(path, schema.Header.model_validate(header | {"personal": redactor.rules()}))
         cassette.tags = dict(cassette.header.tags)
-        clean: dict[str, str] = {}
+        packer = Packer()
         line: Line
         for entry, is_end in self._events():
             n = self._numbers[entry]
@@ -54,7 +54,7 @@ class Builder:
                 line |= {"method": call.method, "binary": call.binary, "headers": redactor.headers(call.headers)}
                 line |= {"name": call.name, "url": call.url}
                 line |= {key: redactor.text(line[key]) for key in ("name", "url", "agent")}
-                line["request"] = [clean.get(p) or clean.setdefault(p, redactor.request(p)) for p in parts]
+                line["request"] = packer.pack(redactor.pieces(parts))
                 cassette.by_number[n] = Step(schema.Start(t="start", n=n, **line), texts, histories)
             elif outcome := self._outcome(entry):
                 line = {key: redactor.value(item) for key in ("value", "error") if (item := getattr(outcome, key))}
@@ -132,17 +132,19 @@ class Builder:
     def _call(self, entry: TraceStep) -> tuple[Call, list[str]]:
         """The call without its body, and the body in parts, which the calls of one conversation share."""
         if entry.wire:
-            return entry.wire[0], [entry.wire[0].body]
+            return entry.wire[0], entry.wire[0].pieces
         if entry.kind == "input":
             return Call("input", "input", effect="read" if entry is self.trace.entries[0] else "local"), []
         if entry.kind != "model":
             return Call(entry.kind, entry.name, effect=entry.effect or "write"), [dumps(entry.request)]
-        parts = ['{"messages":[']
-        earlier, self._texts = self._texts, {}
-        for message in entry.messages:
-            self._texts[id(message)] = earlier.get(id(message)) or dumps(without(message, chat.FAILED))
-            parts += self._texts[id(message)], ","
-        parts[max(1, len(parts) - 1) :] = ["]," + dumps(entry.request)[1:] if entry.request else "]}"]
+        keys, earlier = list(map(id, entry.messages)), self._texts
+        texts = [
+            text or f"{dumps(without(message, chat.FAILED))},"
+            for text, message in zip(map(earlier.get, keys), entry.messages, strict=True)
+        ]
+        self._texts = dict(zip(keys, texts, strict=True))
+        parts = ['{"messages":[', *texts]
+        parts[-1] = parts[-1].removesuffix(",") + ("]," + dumps(entry.request)[1:] if entry.request else "]}")
         return Call("model", entry.name, effect="read", api=API), parts
 
     def _outcome(self, entry: TraceStep) -> Outcome | None:

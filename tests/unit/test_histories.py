@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
+import replaykit
 from replaykit.cassette.delta.pack import Packer, Texts
 from replaykit.cassette.delta.split import cut
 from replaykit.cassette.format import parse
@@ -98,3 +99,17 @@ def test_any_text_is_parsed_as_it_would_be_alone_wherever_its_ranges_fall(reques
     for number, text in enumerate(written):
         history = histories.read(APIS["openai-chat"], number)
         assert (history.request, history.text(0, len(text))) == (parse(text), text)
+
+
+def test_a_trace_that_is_read_in_place_shares_its_messages_too(tmp_path):
+    turns = [
+        {"role": role, "content": f"This is turn {n} of a long talk."}
+        for n in range(20)
+        for role in ("user", "assistant")
+    ]
+    (path := tmp_path / "talk.json").write_text(json.dumps(turns))
+
+    *_, before, last = (step.messages for step in replaykit.load(path).steps if step.kind == "model")
+
+    assert [message.text for message in last] == [turn["content"] for turn in turns[:-1]]
+    assert last[10] is before[10]

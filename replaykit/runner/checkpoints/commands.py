@@ -20,7 +20,7 @@ from replaykit.sandbox import saved_files
 from replaykit.sandbox.confined import Confined
 
 _PLAIN_STREAMS = (None, subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL)
-_PRINT_AND_EXIT = 'cat "$1"; cat "$2" >&2; exit "$3"'
+_PRINT_AND_EXIT = '[ -s "$1" ] && cat "$1"; [ -s "$2" ] && cat "$2" >&2; exit "$3"'
 
 
 class _Saved(NamedTuple):
