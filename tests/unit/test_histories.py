@@ -3,11 +3,11 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
-import replaykit
 from replaykit.cassette.delta.pack import Packer, Texts
 from replaykit.cassette.delta.split import cut
 from replaykit.cassette.format import parse
 from replaykit.cassette.histories import Histories
+from replaykit.interop import loader
 from replaykit.providers import APIS
 
 
@@ -109,7 +109,7 @@ def test_a_trace_that_is_read_in_place_shares_its_messages_too(tmp_path):
     ]
     (path := tmp_path / "talk.json").write_text(json.dumps(turns))
 
-    *_, before, last = (step.messages for step in replaykit.load(path).steps if step.kind == "model")
+    *_, before, last = (step.messages for step in loader.open_run(str(path)).steps if step.kind == "model")
 
     assert [message.text for message in last] == [turn["content"] for turn in turns[:-1]]
     assert last[10] is before[10]
