@@ -49,6 +49,7 @@ lint: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.recording
+	$(BIN)/python -m benchmarks.recording.profile
 	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.checkpoints

@@ -9,7 +9,7 @@ from types import FrameType
 from benchmarks.recording.recorders import RECORDERS
 from benchmarks.recording.workloads import SHAPES, Chat
 
-_STEPS, _CHATS = 200, 40
+_SIZES, _STEPS_SAMPLED = (200, 2000), 8000
 
 # A sample goes to the innermost frame that one of these names.
 _PARTS = {
@@ -24,7 +24,7 @@ _PARTS = {
 }
 
 
-def main() -> None:
+def shares(steps: int) -> dict[str, float]:
     samples: Counter[str] = Counter()
 
     def sample(number: int, frame: FrameType | None) -> None:
@@ -38,16 +38,21 @@ def main() -> None:
     signal.signal(signal.SIGPROF, sample)
     with tempfile.TemporaryDirectory() as parent:
         folder, replaykit = Path(parent, "chat"), RECORDERS["replaykit"]
-        chat = Chat(SHAPES["growing history"], _STEPS, seed=0)
+        chat = Chat(SHAPES["growing history"], steps, seed=0)
         for replays in (False, True):
             replaykit(chat, folder, replays)
         signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
-        for _ in range(_CHATS):
+        for _ in range(_STEPS_SAMPLED // steps):
             replaykit(chat, folder, True)
         signal.setitimer(signal.ITIMER_PROF, 0)
-    print("| part | share |\n| --- | --- |")
-    for part, count in samples.most_common():
-        print(f"| {part} | {count / samples.total():.0%} |")
+    return {part: count / samples.total() for part, count in samples.most_common()}
+
+
+def main() -> None:
+    short, long = map(shares, _SIZES)
+    print("| part | share at 200 steps | at 2,000 |\n| --- | --- | --- |")
+    for part, share in short.items():
+        print(f"| {part} | {share:.0%} | {long.get(part, 0):.0%} |")
 
 
 if __name__ == "__main__":
