@@ -3,7 +3,11 @@
 Hooks go in once and stay. Outside a run they pass everything through.
 """
 
+import os
 import threading
+
+NO_CLOCK = "REPLAYKIT_NO_CLOCK"
+"""Set by a host that would rather not have the clock and random draws recorded than pay for their hooks."""
 
 _lock = threading.Lock()
 _installed = False
@@ -16,5 +20,6 @@ def install() -> None:
             from replaykit.capture import concurrency, entropy, environment, guard, plugins
 
             for adapter in (concurrency, entropy, environment, guard, plugins):
-                adapter.install()
+                if not (adapter is entropy and os.environ.get(NO_CLOCK)):
+                    adapter.install()
             _installed = True

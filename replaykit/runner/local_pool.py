@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from replaykit import config
+from replaykit.capture import NO_CLOCK
 from replaykit.capture.guard import DEBUGGERS
 from replaykit.cassette import storage
 from replaykit.cassette.cassette import Cassette
@@ -190,6 +191,7 @@ def _set_up(
         setup = Setup(program, copy, cassette.path, tools, program.spare_path(), sandbox != "none")
         Path(name, SETUP).write_text(setup.to_json())
         environment, header = dict(os.environ), cassette.header
+        environment.pop(NO_CLOCK, None)  # The cassette may hold readings, and a checkpoint must see the draws.
         if header.hash_seed is not None:
             environment["PYTHONHASHSEED"] = str(header.hash_seed)
         if header.timezone and re.fullmatch(r"[\w<][\w<>+:,./-]*", header.timezone) and ".." not in header.timezone:

@@ -302,3 +302,14 @@ def test_only_a_download_into_a_cache_may_be_left_out(project, model, tmp_path_f
     replayed = project.cli("replay", "run.jsonl", status=status)
 
     assert ("seems to have cached" in replayed.stderr) == (status == 0)
+
+
+def test_a_switch_keeps_the_clock_out_of_a_recording_but_not_out_of_a_replay(project):
+    switch = {"REPLAYKIT_NO_CLOCK": "1"}
+    project.record(SHOW, "show(time.time())")
+    project.record(to="plain.jsonl", env=switch)
+
+    assert project.load().reads
+    assert not project.load("plain.jsonl").reads
+    project.cli("replay", "run.jsonl", env=switch)
+    assert "seen" in project.cli("replay", "plain.jsonl", status=3).stderr
