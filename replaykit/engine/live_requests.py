@@ -10,7 +10,6 @@ from replaykit.cassette.cassette import Cassette
 from replaykit.cassette.format import dumps
 from replaykit.cassette.interaction import Call, Headers, Outcome
 from replaykit.cassette.redaction import secrets
-from replaykit.cassette.redaction.pii import has_token
 from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
 from replaykit.engine import jsonpath, undo
 from replaykit.engine.plan import Plan
@@ -62,7 +61,7 @@ class RequestRewriter:
         target = api.rebase(url, plan.model_url) if plan.model_url else url
         added: dict[str, str] = {}
         changes_request = any(edit.part in ("request", "self-check", "reword") for edit in plan.edits)
-        if changes_request or plan.ignore or plan.model or PLACEHOLDER in call.body or has_token(call.body):
+        if changes_request or plan.ignore or plan.model or self._redactor.has_stand_in(call.body):
             request, added = api.unbind(target, request)
         body = call.body if request is original else dumps(request)
         call = replace(call, name=model or call.name, url=url, body=body, headers=_extended(call.headers, added))

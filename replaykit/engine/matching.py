@@ -16,8 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from replaykit.cassette.cassette import Cassette, Step
 from replaykit.cassette.interaction import RERUN_EFFECTS, Call
-from replaykit.cassette.redaction.pii import has_token
-from replaykit.cassette.redaction.redactor import PLACEHOLDER, Redactor
+from replaykit.cassette.redaction.redactor import Redactor
 from replaykit.engine import jsonpath, noise, tokens
 from replaykit.engine.run import DOWNLOAD
 from replaykit.errors import ReplaykitError
@@ -64,7 +63,7 @@ class Ignored:
 
     def items_in(self, request: Json) -> int:
         """How many messages, tools and the like a model's request lists. Equal requests have equally many."""
-        return sum(len(each) for each in obj(self._without_paths(request)).values() if isinstance(each, list))
+        return _count_items(self._without_paths(request))
 
     def _without_paths(self, value: Json) -> Json:
         for path in self._paths:
@@ -192,11 +191,11 @@ class Matcher:
                 yield step
                 continue
             if not forms:
-                sides = call, self.redacted(call)
-                forms = [_canonical(self.ignored.comparable(side)) for side in sides]
-                counts = [self.ignored.items_in(side.request) for side in sides if call.api]
+                sides = [self.ignored.comparable(side) for side in (call, self.redacted(call))]
+                forms = list(map(_canonical, sides))
+                counts = list(map(_count_items, sides)) if call.api else []
             form = _canonical(self.ignored.comparable(step.asked))
-            self._forms[step] = hash(form), PLACEHOLDER in form or has_token(form)
+            self._forms[step] = hash(form), self._redactor.has_stand_in(form)
             if form in forms or any(self._redactor.fits(form, live) for live in forms):
                 yield step
 
@@ -210,6 +209,10 @@ class Matcher:
     def _counts(self) -> dict[Step, int]:
         histories = ((step, step.history) for step in self._cassette.steps if not step.start.asked)
         return {step: self.ignored.items_in(history.request) for step, history in histories if history}
+
+
+def _count_items(request: Json) -> int:
+    return sum(len(each) for each in obj(request).values() if isinstance(each, list))
 
 
 def _canonical(value: Json) -> str:

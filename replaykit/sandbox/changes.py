@@ -38,7 +38,7 @@ def _in_overlay(upper: str, folder: str, given: Given, hides: bool = False) -> I
     for name in names:
         private, path = f"{upper}/{name}", f"{folder}/{name}"
         yield path, private  # An overlay marks a removal by a device, which is no entry.
-        if _is_folder(private):
+        if patches.is_folder(private):
             yield from _in_overlay(private, path, given, hides)
 
 
@@ -51,12 +51,8 @@ def _in_mirror(spec: Spec, folder: str, given: Given) -> Iterator[tuple[str, str
     for path in (f"{folder}/{name}" for name in names):
         if not mirror.is_link_to_real(root, root + path):
             yield path, root + path
-            if _is_folder(root + path):
+            if patches.is_folder(root + path):
                 yield from _in_mirror(spec, path, given)
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _is_bytecode(path: str) -> bool:

@@ -31,6 +31,11 @@ def entry_at(path: str) -> FileState:
     return FileState("file", path) if os.path.isfile(path) else ABSENT
 
 
+def is_folder(path: str) -> bool:
+    """A link to one is not."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def look_up(patch: Patch, path: str) -> FileState:
     """What is at `path` once the real files are patched."""
     if path in patch:
@@ -59,7 +64,7 @@ def lay_out(patch: Patch, prefix: str) -> None:
 
 def put(entry: FileState, path: str) -> None:
     """Only for a path that is private."""
-    if entry.kind != "folder" or os.path.islink(path) or not os.path.isdir(path):
+    if entry.kind != "folder" or not is_folder(path):
         remove(path)
     if entry.kind != "absent":
         os.makedirs(path if entry.kind == "folder" else os.path.dirname(path), exist_ok=True)
@@ -70,7 +75,7 @@ def put(entry: FileState, path: str) -> None:
 
 
 def remove(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
+    if not is_folder(path):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
         return

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from replaykit.cassette.cassette import Cassette, Step
-from replaykit.cassette.delta.pack import Packer, Part
+from replaykit.cassette.delta.pack import Packer, Part, renumbered
 from replaykit.cassette.delta.split import cut
 from replaykit.cassette.format import dumps
 from replaykit.providers import Message
@@ -39,7 +39,7 @@ class Snapshot:
         conversations: dict[int, int] = {}
         for step in cassette.by_number.values():
             for line in filter(None, (step.start, step.start.asked)):
-                texts.append(self._text(p if isinstance(p, str) else (texts[p[0]], p[1], p[2]) for p in line.request))
+                texts.append(self._text(renumbered(line.request, texts)))
             request = self._pack(step.request) if step.kind == "http" else texts[step.text_number]
             conversations[step.text_number] = len(self._conversations)
             self._conversations.append(self._conversation(step, conversations))

@@ -5,7 +5,7 @@ cut only after a JSON object, a line or a sentence, which keeps every word whole
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
@@ -37,15 +37,16 @@ class Packer:
     def pack(self, pieces: list[str]) -> list[Part]:
         """The parts of the text that these pieces add up to."""
         # Only now, since a rerun may copy every request, and only for a text long enough to gain by it.
-        while self._latest_copies and sum(map(len, pieces)) > _LONG_PIECE:
-            self._pack(*self._latest_copies.popleft())
+        if self._latest_copies and sum(map(len, pieces)) > _LONG_PIECE:
+            while self._latest_copies:
+                self._pack(*self._latest_copies.popleft())
         self.count += 1
         return self._pack(self.count - 1, pieces)
 
     def copy(self, number: int, parts: Sequence[Part], pieces: list[str]) -> list[Part]:
         """As `pack`, for a text that another cassette holds under this number, in these parts."""
         if all(isinstance(part, str) or part[0] in self._copies for part in parts):
-            ours = [part if isinstance(part, str) else (self._copies[part[0]], part[1], part[2]) for part in parts]
+            ours = renumbered(parts, self._copies)
             self._latest_copies.append((self.count, pieces))
             self.count += 1
         else:
@@ -69,6 +70,11 @@ class Packer:
         for at, slivers in fresh:
             self._slivers.add(number, at, slivers)
         return parts
+
+
+def renumbered(parts: Sequence[Part], numbers: Mapping[int, int] | Sequence[int]) -> list[Part]:
+    """The same parts, where the texts that they point into have these numbers."""
+    return [part if isinstance(part, str) else (numbers[part[0]], part[1], part[2]) for part in parts]
 
 
 class _Ranges:

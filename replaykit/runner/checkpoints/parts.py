@@ -89,7 +89,8 @@ def _keep(
     saver = commands.Saver(saved_commands, sandbox, spec.prefix)
     saver.begin()
     sharing = Sharing(run, spec) if original else None
-    sandbox.begin_changes("program")
+    if original:
+        sandbox.begin_changes("program")
 
     def stop_there() -> None:
         if run.position < checkpoint.step:
